@@ -1,0 +1,1 @@
+"""The public functions and decorators: thin shells around the protocol."""

@@ -1,0 +1,53 @@
+"""The one storage primitive. A store makes no contract decision."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from .._protocol.rows import Row, Write
+
+
+class Store(ABC):
+    """Versioned rows that are read, listed, and committed in batches by compare-and-set.
+
+    A store serves all threads of one process, and is not used after `fork()`. It raises
+    `Unavailable` or `Corrupt`, never a driver's own errors, and never reports a row it could
+    not read as absent. Rows are never deleted.
+    """
+
+    @abstractmethod
+    def read(self, id: str) -> Row | None:
+        """Return the latest committed row, or None if there is none."""
+
+    @abstractmethod
+    def scan(
+        self, *, parent: str | None = None, flag: str | None = None, after: str = "", limit: int
+    ) -> list[Row]:
+        """Return the first `limit` rows whose id is above `after`, in order of id.
+
+        At most one filter is given. The cost follows the rows returned, not the journal's size.
+        """
+
+    @abstractmethod
+    def commit(self, writes: Sequence[Write], *, sync: bool) -> bool:
+        """Apply all writes, or none and return False if any expected version differs.
+
+        A commit always survives the death of this process. With `sync` it survives a power cut,
+        and so does every commit before it. A power cut loses only a suffix of the commits.
+        """
+
+    @abstractmethod
+    def process(self) -> str:
+        """Return a short token, with no "/", for which `alive` holds until this process ends."""
+
+    @abstractmethod
+    def alive(self, process: str) -> bool:
+        """Whether the process with that token still exists. A stopped or busy one does."""
+
+    def now(self) -> float:
+        """Seconds since the epoch, on the clock that the journal's users share."""
+        return time.time()
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release connections. Closing twice is harmless."""

@@ -1,0 +1,1 @@
+"""Every contract decision, written once, with no I/O, clock or threads."""
