@@ -1,0 +1,113 @@
+"""SQLite connections that are never carried across fork(), and what their errors mean."""
+
+import os
+import sqlite3
+import sys
+import threading
+import weakref
+from pathlib import Path
+
+from .._errors import Corrupt, Invalid, ResumableError, Unavailable
+from . import locks
+
+# Decoding fails when SQLite quotes a damaged schema in its message.
+FAILURES = (sqlite3.Error, OSError, UnicodeError)
+
+_DAMAGE = {
+    sqlite3.SQLITE_CONSTRAINT,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_ERROR,  # our statements are fixed, so the schema is not what we wrote
+    sqlite3.SQLITE_NOTADB,
+}
+
+
+def damaged(path: str, how: object) -> Corrupt:
+    return Corrupt(
+        f"The journal {path} is damaged ({how}). Restore it from a backup; starting an empty "
+        "one would let finished effects fire again."
+    )
+
+
+def explain(path: str, error: Exception) -> ResumableError:
+    """Turn one of FAILURES into an error of ours."""
+    if isinstance(error, UnicodeEncodeError):
+        return Invalid("The journal cannot hold text with a lone surrogate. Remove or escape it.")
+    if isinstance(error, UnicodeDecodeError) or str(error).startswith("Could not decode"):
+        return damaged(path, "it holds text that is not UTF-8")
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+        return damaged(path, error)
+    return Unavailable(
+        f"The journal {path} cannot be used ({error}). Check that it is on a local disk with "
+        "free space, that this user can write to it and its folder, and that no other program "
+        "holds it locked."
+    )
+
+
+class Connection:
+    """A connection that is opened on demand and used only under `lock`.
+
+    SQLite tracks file locks per process, so a child that inherits an open connection believes
+    it holds locks that it does not. All connections are therefore closed just before a fork.
+    """
+
+    def __init__(self, path: str, options: str = "mode=rw") -> None:
+        self._uri = f"{Path(path).as_uri()}?{options}"
+        if not self._uri.startswith("file:///"):  # SQLite wants a UNC host as part of the path
+            self._uri = self._uri.replace("file://", "file:////", 1)
+        self.lock = threading.RLock()
+        self.db: sqlite3.Connection | None = None
+        self.log: tuple[int, int] | None = None  # which write-ahead log it has open
+        self.sync: bool | None = None  # whether its commits are synced, if known
+        with _forking:
+            _connections.add(self)
+
+    def open(self) -> sqlite3.Connection:
+        self.close()
+        self.db = sqlite3.connect(
+            self._uri, locks.PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+        )
+        return self.db
+
+    def close(self, *, wait: bool = True) -> None:
+        if wait:
+            with self.lock:
+                db, self.db, self.log, self.sync = self.db, None, None, None
+                if db is not None:
+                    db.close()
+        elif self.lock.acquire(blocking=False):
+            try:
+                self.close()
+            finally:
+                self.lock.release()
+
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+_held: list[Connection] = []
+_forking = threading.RLock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for connection in list(_connections):
+        connection.lock.acquire()  # waits for a commit in another thread
+        _held.append(connection)
+        connection.close()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().lock.release()
+    _forking.release()
+
+
+def _in_child() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _held.clear()
+    for connection in list(_connections):
+        connection.lock = threading.RLock()
+        connection.close()  # still open only if a server written in C skipped _before_fork
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
