@@ -11,7 +11,8 @@ from .store import Store
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(.*)", re.DOTALL)  # one letter is a Windows drive
 _FORMS = "Use a path, sqlite:///relative.db, sqlite:////absolute.db, diskcache:///dir or memory://."
-_ROOT_MARKERS = (".resumable", "pyproject.toml", "setup.py", "setup.cfg", "Pipfile", ".git", ".hg")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile")
+_ROOT_MARKERS = (".resumable", ".git", ".hg", *_PROJECT_FILES)
 
 
 def normalize(url: str | os.PathLike[str]) -> str:
@@ -130,7 +131,9 @@ def _script_folder() -> str | None:
     # While multiprocessing's spawn imports the parent's script, it goes by the second name.
     for name in ("__main__", "__mp_main__"):
         main = sys.modules.get(name)
-        if script := getattr(main, "__file__", None):
+        # Python deletes __file__ when the script ends, while threads and exit handlers run on.
+        loader = getattr(main, "__loader__", None)
+        if script := getattr(main, "__file__", None) or getattr(loader, "path", None):
             break
     else:
         return None
@@ -165,12 +168,13 @@ def _project_root(start: str) -> str:
     folders = [start]
     while (parent := os.path.dirname(folders[-1])) != folders[-1]:
         folders.append(parent)
-    # A journal in the home or a shared folder above us belongs to some other script.
     home = os.path.realpath(os.path.expanduser("~"))
     for folder in folders:
-        if folder != start and (folder in (home, folders[-1]) or _is_shared(folder)):
+        if _is_shared(folder):
             break
-        if any(os.path.exists(os.path.join(folder, marker)) for marker in _ROOT_MARKERS):
+        # A journal or repository in these two belongs to some other script, or to dotfiles.
+        markers = _PROJECT_FILES if folder in (home, folders[-1]) else _ROOT_MARKERS
+        if any(os.path.exists(os.path.join(folder, marker)) for marker in markers):
             return folder
     return start
 

@@ -200,4 +200,8 @@ def _forget_inherited() -> None:
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_inherited)
+    os.register_at_fork(
+        before=lambda: _opening.acquire(),
+        after_in_parent=lambda: _opening.release(),
+        after_in_child=_forget_inherited,
+    )
