@@ -1,0 +1,26 @@
+"""`history` and `pending`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .._journal.driver import drive
+from .._protocol import views
+from .._protocol.views import Entry
+from .._values import check_id
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
+
+def history(run_id: str | int | UUID) -> list[Entry]:
+    """A run's calls in the order they started, each followed by those made inside it.
+
+    The list is empty for a run that has not started.
+    """
+    return drive(views.history(check_id(run_id, "run id")))
+
+
+def pending() -> list[Entry]:
+    """The open questions and the effects in doubt, oldest first."""
+    return [views.view(record) for record in drive(views.pending())]

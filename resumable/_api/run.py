@@ -1,0 +1,185 @@
+"""`run`, `@workflow` and `resume`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from .._errors import Invalid
+from .._journal import journal, scope
+from .._journal.driver import Driver, drive
+from .._protocol import calls, choices, identity, runs
+from .._protocol.ops import Steps
+from .._protocol.records import RUN, STEP
+from .._protocol.trail import Call, Trail
+from .._values import check_id
+from .declare import Declaration, IgnoreOption, KeyOption, async_driver, decorator, seconds
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+    from uuid import UUID
+
+    from .._journal.async_driver import AsyncDriver
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_workflows: dict[str, dict[Hashable, _Workflow]] = {}  # name -> source -> the latest there
+
+
+class Run:
+    """The context manager that `run` returns."""
+
+    _driver: Any = None
+    _trail: Trail | None = None
+
+    def __init__(self, id: str, wait: float) -> None:
+        self.id = id
+        self._wait = wait
+
+    def __enter__(self) -> Run:
+        driver = Driver()
+        self._begin(driver.run(self._enter(driver)))
+        return self
+
+    async def __aenter__(self) -> Run:
+        driver = async_driver()
+        self._begin(await driver.run_async(self._enter(driver)))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._end() as driver:
+            _raise_instead(driver.run(self._leave(error)), error)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        driver: AsyncDriver
+        with self._end() as driver:
+            _raise_instead(await driver.run_async(self._leave(error)), error)
+
+    def _enter(self, driver: Driver) -> Steps[Trail | None]:
+        if self._driver is not None:
+            raise Invalid("This run object is in use. Call resumable.run(id) for each block.")
+        outer = driver.scope.trail if driver.scope else None
+        self._driver = driver
+        try:
+            if runs.is_inside(outer, self.id):
+                return None
+            return (yield from runs.enter(self.id, self._wait, outer))
+        except BaseException:
+            self._driver = None
+            driver.__exit__()
+            raise
+
+    def _begin(self, trail: Trail | None) -> None:
+        self._trail, self._outer = trail, scope.SCOPE.get()
+        if trail is not None:
+            driver = self._driver
+            key = driver.scope.idempotency_key if driver.scope else None
+            trail.idempotency_key = key
+            scope.SCOPE.set(scope.opened(driver.journal, driver.lock, trail, key))
+
+    def _end(self) -> Any:
+        scope.SCOPE.set(self._outer)
+        driver, self._driver = self._driver, None
+        return driver
+
+    def _leave(self, error: BaseException | None) -> Steps[BaseException | None]:
+        return error if self._trail is None else (yield from runs.leave(self._trail, error))
+
+
+def _raise_instead(replacement: BaseException | None, error: BaseException | None) -> None:
+    if replacement is not None and replacement is not error:
+        raise replacement from replacement.__cause__
+
+
+def run(id: str | int | UUID, *, wait: float | timedelta = 60) -> Run:
+    """Scope the calls in a `with` or `async with` block to one piece of work.
+
+    Entering the same id again replays what is recorded and carries on. One caller executes a run
+    at a time; another waits for up to `wait` seconds, then raises `Busy`. The block raises
+    `Paused` if a question in it has no answer yet.
+    """
+    return Run(check_id(id, "run id"), seconds(wait, "wait"))
+
+
+class _Workflow(Declaration):
+    def steps(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[Any]:
+        call = self.call(driver, args, kwargs)
+        if self.key is not None:
+            return self._in_run(call, self.key.render(args, kwargs, call.arguments.values)[0])
+        if call.trail is None:
+            raise Invalid(
+                f"The workflow {self.declared.name} has no id. Give it one that names the work, "
+                'as in @workflow(id="checkout-{order.id}"), or call it inside a run.'
+            )
+        call.declared = self.declared._replace(kind=STEP)
+        return calls.perform(call, choices.run)
+
+    def resumed(self, driver: Driver, run_id: str, stored: str) -> Steps[Any]:
+        return self._in_run(self.call(driver, *self.parameters.rebuild(stored)), run_id)
+
+    def _in_run(self, call: Call, run_id: str) -> Steps[Any]:
+        if runs.is_inside(call.trail, run_id):
+            return runs.join(call)
+        call.key, call.id = run_id, identity.of_run(run_id)
+        return calls.perform(call, self.procedure)
+
+
+@overload
+def workflow(function: F, /) -> F: ...
+@overload
+def workflow(
+    *,
+    id: KeyOption = ...,
+    name: str | None = ...,
+    ignore: IgnoreOption = ...,
+    wait: float | timedelta = ...,
+) -> Callable[[F], F]: ...
+def workflow(
+    function: Any = None,
+    /,
+    *,
+    id: KeyOption = None,
+    name: str | None = None,
+    ignore: IgnoreOption = (),
+    wait: float | timedelta = 60,
+) -> Any:
+    """Make each call of a function a run that also records its arguments and result.
+
+    Once it has finished, a call returns the result without running, and a call with other
+    arguments raises `Mismatch`.
+
+    Args:
+        id: The run id: a format string over the parameters, or a callable taking them. Without
+            it, the function is one step of the run that calls it.
+        name: The name in the journal. Defaults to `__qualname__`.
+        ignore: Parameters that are neither compared nor stored.
+        wait: Seconds to wait for another caller of the same run before raising `Busy`.
+    """
+    procedure = partial(runs.workflow, seconds(wait, "wait"))
+
+    def declare(body: Callable[..., Any]) -> Declaration:
+        declared = _Workflow(body, RUN, procedure, key=id, name=name, ignore=ignore)
+        _workflows.setdefault(declared.declared.name, {})[declared.source] = declared
+        return declared
+
+    return decorator(function, declare)
+
+
+def resume(run_id: str | int | UUID) -> Any:
+    """Call a workflow again with the arguments in the journal, and return what it returns.
+
+    For an async workflow that is a coroutine, to be awaited. Its module must be imported.
+    """
+    run_id = check_id(run_id, "run id")
+    record = drive(runs.find_workflow(run_id))
+    candidates = _workflows.get(record.name, {})
+    used = candidates.get(journal.current().names.get((RUN, record.name)))
+    if used is None and len(candidates) != 1:
+        raise Invalid(
+            f"The {record.label} belongs to the workflow {record.name}, and this process has "
+            f"{len(candidates)} of that name. Import the module that defines it, and give "
+            "workflows that share a name each a name= of its own."
+        )
+    found = used or next(iter(candidates.values()))
+    return found.execute(found.resumed, run_id, record.args)

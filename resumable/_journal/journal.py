@@ -1,0 +1,97 @@
+"""The journal in use, and the callers of this process that hold entries in it."""
+
+import itertools
+import os
+import threading
+from collections.abc import Hashable
+
+from . import location
+from .store import Store
+
+_processes: set[str] = set()  # this process's tokens, one for each journal
+_holders: set[str] = set()  # an entry owned by this process but by none of these was abandoned
+_serials = itertools.count()
+
+
+class Journal:
+    """A store that is opened on first use."""
+
+    def __init__(self, url: str, *, create: bool = True, announce: bool = False) -> None:
+        self.url = url
+        self.pid = os.getpid()
+        self.names: dict[tuple[str, str], Hashable] = {}  # default name -> who uses it
+        self.opened: Store | None = None
+        self.process: str | None = None
+        self._options = {"create": create, "announce": announce}
+        self._opening = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        if self.opened is None:
+            with self._opening:
+                if self.opened is None:
+                    self.opened = location.open_store(self.url, **self._options)
+        return self.opened
+
+    def hold(self) -> str:
+        """Return an owner token that is alive until `let_go`, or until this process dies."""
+        if self.process is None:
+            self.process = self.store.process()
+        owner = f"{self.process}/{next(_serials):x}"
+        _holders.add(owner)
+        _processes.add(self.process)
+        return owner
+
+    def alive(self, owner: str | None) -> bool:
+        process = (owner or "").partition("/")[0]
+        if process in _processes:
+            return owner in _holders
+        return bool(process) and self.store.alive(process)
+
+    def reopened(self) -> "Journal":
+        """The same journal for a forked child, which must not use its parent's connections."""
+        journal = Journal(self.url, **self._options)
+        journal.names = self.names
+        return journal
+
+
+def let_go(owner: str) -> None:
+    _holders.discard(owner)
+
+
+_configured: Journal | None = None
+_implied: dict[str, Journal] = {}  # by the value of RESUMABLE_URL
+
+
+def configure(url: str | os.PathLike[str] | None) -> None:
+    """Choose the journal for this process. It is opened on first use.
+
+    `None` goes back to `RESUMABLE_URL`, or else `.resumable/journal.db` in the project root.
+    A run that has started keeps its journal. Each call with `memory://` starts an empty one.
+    """
+    global _configured
+    _configured = None if url is None else Journal(location.normalize(url))
+    _implied.clear()
+
+
+def current() -> Journal:
+    if _configured is not None:
+        return _configured
+    url = os.environ.get("RESUMABLE_URL")
+    journal = _implied.get(url or "")
+    if journal is None:
+        found = location.normalize(url) if url else location.default_url()
+        journal = _implied.setdefault(url or "", Journal(found, announce=not url))
+    return journal
+
+
+def _after_fork() -> None:
+    global _configured
+    _holders.clear()
+    _processes.clear()
+    _configured = _configured and _configured.reopened()
+    _implied.update({url: journal.reopened() for url, journal in _implied.items()})
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

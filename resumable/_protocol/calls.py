@@ -1,0 +1,294 @@
+"""What every call goes through, whatever its kind: a slot, drift, failures and pauses."""
+
+import logging
+from collections.abc import Callable
+from types import CoroutineType
+from typing import Any
+
+from .._errors import Busy, Invalid, Paused
+from .._values import decode
+from . import drift, failures, identity
+from .ops import (
+    Commit,
+    Invoke,
+    MayWait,
+    Now,
+    Outcome,
+    Read,
+    Sleep,
+    Steps,
+    load,
+    load_known,
+    outcome_of,
+    throw,
+)
+from .records import EFFECT, LINKED, QUESTION, RUN, Record, put
+from .rows import Write
+from .trail import Call, Pause, Trail, read_trail
+
+log = logging.getLogger("resumable")
+
+Procedure = Callable[[Call], Steps[Any]]
+
+# The exceptions that mean "waiting for an answer". Integrations add their framework's.
+PAUSES: list[type[BaseException]] = [Pause, Paused]
+
+_DRAIN_POLL = 0.005
+
+
+def perform(call: Call, procedure: Procedure) -> Steps[Any]:
+    """Take a call through its trail, leaving the decisions of its kind to `procedure`."""
+    trail = call.trail
+    if trail is not None and trail.closed:  # a task that outlived its run
+        if trail.paused:
+            raise Pause(list(trail.questions.values()))
+        trail = call.trail = None
+    if call.declared.kind == QUESTION and (trail is None or trail.run is None):
+        raise _needs_run(call, "")
+    if trail is None:
+        if call.key is None:
+            raise _needs_run(call, "Give it a key= that names the thing it acts on, or else: ")
+        try:
+            return (yield from procedure(call))
+        except Pause as pause:
+            raise pause.at_boundary() from None
+
+    trail.active.add(call)
+    try:
+        value, error, _ = yield from outcome_of(_in_trail(trail, call, procedure))
+        if error is None:
+            return value
+        if is_pause(error):
+            yield from unwind(trail, call, error)
+        throw(error)
+    finally:
+        trail.active.discard(call)
+
+
+def _needs_run(call: Call, other_fix: str) -> Invalid:
+    return Invalid(
+        f"{call.declared.name} was called outside any run, so a repeat cannot be told from a new "
+        f"call. {other_fix}Call it inside `with resumable.run(id):` or a @workflow. A thread is "
+        "inside a run only if started through `contextvars.copy_context().run`, and only until "
+        "the run ends."
+    )
+
+
+def _in_trail(trail: Trail, call: Call, procedure: Procedure) -> Steps[Any]:
+    # A task beside the paused one may still ask, so that people get all questions at once.
+    if trail.paused and (call.declared.kind != QUESTION or call.strand.name == ""):
+        raise Pause(list(trail.questions.values()))
+    if not trail.loaded:
+        yield from open_trail(trail)
+    trail.take(call)
+    handled = None
+    try:
+        if call.occurrence and call.arguments.left_out:
+            drift.check_distinct(trail, call)
+        if not call.stored and call.slot not in trail.handled:
+            if call.key is None and trail.ahead:
+                yield from drift.check_new(trail, call)
+            elif call.key in trail.keys:
+                yield from drift.check_rename(trail, call)
+        if call.strand.name is None:
+            call.strand.name = call.slot[:8]
+        if trail.caught:
+            yield from failures.record_caught(trail, call)
+        if call.slot in trail.handled and (handled := (yield from failures.due(trail, call))):
+            yield from failures.repeat(trail, call, handled)
+        if call.key is not None and not call.stored:
+            call.link = yield from _link(trail, call)
+    except GeneratorExit:
+        raise
+    except BaseException as refusal:
+        _failed(trail, call, None if handled else refusal)
+        raise
+    value, error, _ = yield from outcome_of(_heeding_cancellation(procedure(call)))
+    if error is None:
+        trail.caught.pop(call.slot, None)
+        return value
+    if not (call.spent or is_pause(error)):
+        _failed(trail, call, error)
+    throw(error)
+
+
+def _heeding_cancellation(steps: Steps[Any]) -> Steps[Any]:
+    """A caller that is cancelled at the last moment sees an exception, so the trail must too."""
+    value = yield from steps
+    yield Sleep(0)
+    return value
+
+
+def _failed(trail: Trail, call: Call, error: BaseException | None) -> None:
+    trail.release(call)
+    trail.failures[call.slot] = trail.failures.get(call.slot, 0) + 1
+    if error is not None:
+        failures.note(trail, call, error)
+
+
+def _link(trail: Trail, call: Call) -> Steps[Record]:
+    now = round((yield Now()), 3)
+    return trail.place(
+        identity.of_slot(trail.id, call.slot),
+        version=1,
+        kind=call.declared.kind,
+        name=call.declared.name,
+        state=LINKED,
+        key=call.key,
+        created=now,
+        slot=call.slot,
+        target=call.id,
+    )
+
+
+def open_trail(trail: Trail) -> Steps[None]:
+    failures.expect(trail, (yield from read_trail(trail)))
+
+
+def is_pause(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_pause, error.exceptions))
+    return isinstance(error, tuple(PAUSES))
+
+
+def unwind(trail: Trail, call: Call | None, pause: BaseException) -> Steps[None]:
+    """Let the calls in flight finish, then bar new ones.
+
+    Waiting comes first because a task group cancels its tasks as soon as one of them raises.
+    """
+    if call is not None:
+        call.pausing = True
+    while any(not other.pausing for other in trail.active) and (yield MayWait()):
+        yield Sleep(_DRAIN_POLL)
+    if isinstance(pause, Pause):  # a framework's own pause is the framework's to unwind
+        trail.questions.update((question.id, question) for question in pause.questions)
+        trail.paused = True
+
+
+def close(trail: Trail, outcome: Outcome) -> Steps[Outcome]:
+    """End a trail. A pause that its code swallowed or tripped over becomes the outcome."""
+    error = outcome.error
+    try:
+        if trail.paused and (error is None or _is_ordinary(error)):
+            pause = Pause([])
+            yield from unwind(trail, None, pause)
+            pause.questions.extend(trail.questions.values())
+            pause.__cause__ = None if error is None or is_pause(error) else error
+            return Outcome(error=pause)
+        if error is not None and trail.tentative:
+            yield from failures.withdraw_unhandled(trail, error)
+        return outcome
+    finally:
+        trail.closed = True
+
+
+def _is_ordinary(error: BaseException) -> bool:
+    """False for what stops a program from outside, which outranks a pause."""
+    return isinstance(error, Exception | BaseExceptionGroup) or is_pause(error)
+
+
+def inner_trail(call: Call, record: Record, *, fresh: bool) -> Trail:
+    """The trail for the calls inside a body. `fresh` says that there were none before."""
+    outer = call.trail
+    trail = Trail(record, outer.run if outer else None, outer.guard if outer else None, outer)
+    trail.loaded = fresh
+    if record.kind == EFFECT:
+        trail.guard = Write(record.id, record.version)
+        trail.idempotency_key = identity.idempotency_key(record.id, record.generation)
+    elif outer is not None:
+        trail.idempotency_key = outer.idempotency_key
+    return trail
+
+
+def invoke(call: Call, trail: Trail) -> Steps[Outcome]:
+    """Run a call's body in `trail`. Whatever goes wrong is in the outcome."""
+    function = call.declared.function
+    outcome: Outcome = yield Invoke(function, call.args, call.kwargs, trail, trail.idempotency_key)
+    if isinstance(outcome.value, CoroutineType):
+        outcome.value.close()
+        advice = "Declare it `async def` and await there, or put our decorator nearest to it."
+        outcome = Outcome(error=Invalid(f"{call.declared.name} returned a coroutine. {advice}"))
+    if not (trail.paused or trail.tentative):
+        trail.closed = True
+        return outcome
+    closed = yield from outcome_of(close(trail, outcome))
+    return closed if closed.error else closed.value
+
+
+def current(call: Call) -> Steps[Record | None]:
+    """The call's entry as it stands, linked into the trail if it was stored from elsewhere."""
+    record = yield from (load_known if call.stored else load)(call.id)
+    while record is not None and call.link is not None:
+        yield from store(call, None)
+    return record
+
+
+def first_look(call: Call) -> Steps[Record | None]:
+    """Like `current`, but trusts the trail that a call is new. Storing it will tell."""
+    return (yield from current(call)) if call.stored or call.key is not None else None
+
+
+def draft(call: Call) -> Record:
+    """The entry for a call that has none."""
+    declared, trail = call.declared, call.trail
+    if call.key is None and trail is not None:
+        strand = call.strand.name or ""
+        return trail.place(
+            call.id, kind=declared.kind, name=declared.name, slot=call.slot, strand=strand
+        )
+    run = trail.run if trail else None
+    return Record(call.id, kind=declared.kind, name=declared.name, run=run, key=call.key)
+
+
+def argument_fields(call: Call) -> dict[str, Any]:
+    arguments = call.arguments
+    omitted = (*arguments.left_out, *arguments.masked)
+    return {"prints": arguments.prints, "omitted": omitted, "args": arguments.text}
+
+
+def store(call: Call, record: Record | None, *, sync: bool = False) -> Steps[bool]:
+    """Commit a call's entry with its link, provided that we still own what encloses it."""
+    trail, link = call.trail, call.link
+    records = [one for one in (record, link) if one is not None]
+    writes = [put(one) for one in records]
+    guard = trail.guard if trail else None
+    saved: bool = yield Commit([*writes, guard] if guard else writes, sync)
+    if trail is None:
+        return saved
+    if saved:
+        trail.rows += sum(one.version == 1 and one.parent == trail.id for one in records)
+    else:
+        if guard and (yield from load_known(guard.id)).version != guard.expected:
+            what = "run" if trail.record.kind == RUN else "call"
+            raise Busy(
+                f"{call.declared.name} was not started: the {what} around it has ended or has "
+                "been taken over by another caller. Run it again to carry on."
+            )
+        if link is None or (yield Read(link.id)) is None:
+            return False
+    call.link, call.stored = None, True
+    trail.recorded.setdefault(call.slot, call.id)
+    return saved
+
+
+def replay(call: Call, record: Record) -> Any:
+    """The recorded result of a finished call."""
+    drift.check_arguments(record, call)
+    check_kept(record)
+    if record.result is None:
+        raise Invalid(
+            f"The {record.label} has happened, but its result could not be stored, and it will "
+            f"not run again. Supply one with `resumable.resolve({record.id!r}, result)`.",
+            id=record.id,
+        )
+    log.info("Replaying %s %s (%s).", record.kind, record.name, record.id)
+    return decode(record.result)
+
+
+def check_kept(record: Record) -> None:
+    if record.pruned:
+        raise Invalid(
+            f"The {record.label} has finished and its values were pruned, so it can be neither "
+            "replayed nor run again. New work needs a new key or run id.",
+            id=record.id,
+        )

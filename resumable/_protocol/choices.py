@@ -1,0 +1,65 @@
+"""Choices and steps: safe to repeat until one result is recorded, then pinned."""
+
+from typing import Any
+
+from .._errors import Corrupt, Invalid, Unavailable
+from .._values import encode
+from . import calls
+from .failures import describe
+from .ops import Now, Own, Steps, load_known, save, throw
+from .records import DONE, FAILED, RUNNING, WAITING, Record
+from .trail import Call
+
+
+def run(call: Call) -> Steps[Any]:
+    """Return the one recorded value. Racing callers all run the body, and the first to end wins."""
+    record = yield from _start(call)
+    if record.state == DONE:
+        return calls.replay(call, record)
+    # A keyed choice may have a racing twin, whose inner calls we must see.
+    trail = calls.inner_trail(call, record, fresh=record.version == 1 and call.key is None)
+    value, error, _ = yield from calls.invoke(call, trail)
+    fields = calls.argument_fields(call)
+    if error is None:
+        try:
+            fields["result"] = encode(value)
+        except Invalid as refusal:
+            message = f"The result of the {record.label} cannot be stored. {refusal}"
+            error = Invalid(message, id=record.id, result=value)
+    if error is not None:
+        state = WAITING if calls.is_pause(error) else FAILED
+        event = describe(error) if state == FAILED else "paused"
+        try:
+            yield from save(
+                record.to(state, (yield Now()), event, children=trail.rows or record.children)
+            )
+        except (Unavailable, Corrupt) as lost:
+            error.add_note(f"The journal could not record this: {lost}")
+        throw(error)
+
+    if call.trail is not None and record.parent == call.trail.id:
+        fields["horizon"] = call.trail.next_position
+    while record.state != DONE:
+        children = max(record.children, trail.rows)
+        if (yield from save(record.to(DONE, (yield Now()), children=children, **fields))):
+            return value
+        record = yield from load_known(record.id)
+    return calls.replay(call, record)
+
+
+def _start(call: Call) -> Steps[Record]:
+    """Store the entry first, so that calls inside the body have a place in the run."""
+    record = yield from calls.first_look(call)
+    while record is None or record.state != DONE:
+        record = record or calls.draft(call)
+        started = record.to(
+            RUNNING,
+            (yield Now()),
+            owner=(yield Own()),
+            attempts=record.attempts + 1,
+            **calls.argument_fields(call),
+        )
+        if (yield from calls.store(call, started)):
+            return started
+        record = yield from calls.current(call)
+    return record

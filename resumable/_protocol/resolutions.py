@@ -1,0 +1,63 @@
+"""Settling a doubt, or ending a handled failure, by hand."""
+
+from typing import Any
+
+from .._errors import Busy, Invalid
+from .._values import encode
+from .calls import check_kept
+from .effects import Verdict, orphaned, with_new_key
+from .ops import Alive, Now, Steps, load_given, save
+from .records import DONE, EFFECT, FAILED, FAILURE, LINKED, QUESTION, RUN, RUNNING, Record
+
+
+def resolve(id: str, verdict: Any) -> Steps[None]:
+    if verdict is None:
+        raise Invalid(
+            "None could mean either outcome. Pass resumable.DONE if the effect happened and has "
+            "no result, or resumable.NOT_DONE if it did not happen."
+        )
+    while True:
+        record = yield from load_given(id)
+        now = yield Now()
+        if record.state == LINKED:
+            id = record.target or ""
+        elif record.state == RUNNING and (yield Alive(record.owner)):
+            raise Busy(
+                f"The {record.label} is not in doubt: a live process is running it. Wait for it, "
+                "or end that process first.",
+                id=id,
+            )
+        elif (record.kind, record.state) == (EFFECT, RUNNING):
+            yield from save(orphaned(record, now))
+        elif (yield from save(_resolved(record, verdict, now), sync=True)):
+            return
+
+
+def _resolved(record: Record, verdict: Any, now: float) -> Record:
+    check_kept(record)
+    if record.kind == QUESTION:
+        raise Invalid(f"The {record.label} takes an answer: `resumable answer {record.id} VALUE`.")
+    if record.kind in (RUN, FAILURE) and not isinstance(verdict, Verdict):
+        raise Invalid(f"The {record.label} takes no result. Resolve an effect instead.")
+    if record.kind == FAILURE:
+        if record.state != DONE:
+            raise Invalid(f"The {record.label} no longer replays. There is nothing to resolve.")
+        return record.to(DONE, now, "resolved", resolutions=-1)  # below any entry's count
+
+    settled: dict[str, Any] = {"resolutions": record.resolutions + 1, "doubt": False, "ended": None}
+    if record.state == DONE and verdict is Verdict.DONE and record.result is not None:
+        return record.to(DONE, now, "resolved: done", **settled)
+    if verdict is Verdict.NOT_DONE:
+        if record.state != DONE:
+            return with_new_key(record.to(FAILED, now, "resolved: not done", **settled))
+    elif record.kind == RUN:
+        raise Invalid(f"The {record.label} finishes by being run. Resolve an effect instead.")
+    else:
+        result = encode(None if verdict is Verdict.DONE else verdict)
+        if record.result in (None, result):
+            return record.to(DONE, now, "resolved: done", result=result, **settled)
+    raise Invalid(
+        f"The {record.label} is not in doubt: it is done, and that cannot be changed. "
+        f"See `resumable show {record.id}`.",
+        id=record.id,
+    )

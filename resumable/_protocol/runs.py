@@ -1,0 +1,208 @@
+"""Runs: one caller at a time, from entering to the boundary."""
+
+import logging
+from typing import Any
+
+from .._errors import Busy, Corrupt, Invalid, Mismatch, Unavailable
+from .._values import encode
+from . import calls, drift, identity
+from .failures import describe
+from .ops import (
+    Alive,
+    Invoke,
+    Now,
+    Outcome,
+    Own,
+    Patience,
+    Sleep,
+    Steps,
+    load,
+    load_known,
+    outcome_of,
+    save,
+    throw,
+)
+from .records import DONE, FAILED, RUN, RUNNING, RUNS, WAITING, Record
+from .rows import Write
+from .trail import Call, Pause, Trail
+from .views import view
+
+log = logging.getLogger("resumable")
+
+
+def is_inside(trail: Trail | None, run_id: str) -> bool:
+    """Whether `trail` already executes that run, or a branch of it."""
+    while trail is not None and not trail.closed:
+        if trail.record.kind == RUN:
+            return run_id in (trail.run, trail.record.origin)
+        trail = trail.outer
+    return False
+
+
+def enter(run_id: str, wait: float, outer: Trail | None) -> Steps[Trail]:
+    """Claim a run and read what it has recorded."""
+    if outer is not None and outer.paused:
+        raise Pause(list(outer.questions.values()))
+    return (yield from _open((yield from _claim(run_id, wait, None)), outer))
+
+
+def _claim(run_id: str, wait: float, workflow: Call | None) -> Steps[Record]:
+    """Return the run once it is ours, or as it is if it is a workflow that has finished."""
+    id = identity.of_run(run_id)
+    patience = Patience(wait)
+    while True:
+        found = yield from (calls.current(workflow) if workflow else load(id))
+        record = found or Record(id, parent=RUNS, kind=RUN, run=run_id)
+        calls.check_kept(record)
+        fields: dict[str, Any] = {}
+        if workflow is not None:
+            if record.name:
+                _check_same_workflow(record, workflow)
+            else:
+                fields = {"name": workflow.declared.name, **calls.argument_fields(workflow)}
+            if record.result is not None:
+                return record._replace(state=DONE)
+        if record.state == RUNNING and (yield Alive(record.owner)):
+            if not (yield from patience.wait()):
+                raise Busy(
+                    f"The {record.label} is still being executed elsewhere after {wait:g} "
+                    "seconds. Try again later, or raise wait=.",
+                    id=id,
+                )
+            continue
+        event = "its owner died" if record.state == RUNNING else ""
+        fields.update(owner=(yield Own()), attempts=record.attempts + 1)
+        mine = record.to(RUNNING, (yield Now()), event, **fields)
+        if (yield from (calls.store(workflow, mine) if workflow else save(mine))):
+            return mine
+
+
+def _check_same_workflow(record: Record, call: Call) -> None:
+    if record.name != call.declared.name:
+        raise Mismatch(
+            f"The {record.label} belongs to the workflow {record.name}, not "
+            f"{call.declared.name}. Give each workflow ids of its own, or declare a renamed one "
+            f"with name={record.name!r}.",
+            id=record.id,
+        )
+    drift.check_arguments(record, call)
+
+
+def _open(record: Record, outer: Trail | None) -> Steps[Trail]:
+    trail = Trail(record, record.run, Write(record.id, record.version), outer)
+    trail.loaded = record.version == 1
+    opened = yield from outcome_of(_read(trail))
+    if opened.error is not None:
+        yield from _release(trail, opened)
+        throw(opened.error)
+    return trail
+
+
+def _read(trail: Trail) -> Steps[None]:
+    if not trail.loaded:
+        yield from calls.open_trail(trail)
+    yield Sleep(0)  # a caller that was cancelled meanwhile will never leave the run
+
+
+def leave(trail: Trail, error: BaseException | None) -> Steps[BaseException | None]:
+    """End a `with run():` block. Returns what its boundary must raise."""
+    closed = yield from outcome_of(calls.close(trail, Outcome(error=error)))
+    error = yield from _release(trail, closed if closed.error else closed.value)
+    if not isinstance(error, Pause):
+        return error
+    if trail.outer is None or trail.outer.closed:
+        paused = error.at_boundary()
+        paused.__cause__ = error.__cause__
+        return paused
+    yield from calls.unwind(trail.outer, None, error)
+    return error
+
+
+def _release(
+    trail: Trail, outcome: Outcome, result: str | None = None
+) -> Steps[BaseException | None]:
+    record, error = trail.record, outcome.error
+    result = result or record.result
+    if error is None:
+        state, event = DONE, ""
+        if trail.ahead:
+            names = ", ".join(sorted({ahead.name for ahead in trail.ahead.values()}))
+            log.warning("The %s ended without replaying its calls of %s.", record.label, names)
+    elif calls.is_pause(error):
+        state, event = WAITING, ""
+    else:
+        state, event = FAILED, describe(error)
+    try:
+        if isinstance(error, Pause):
+            yield from _add_unreached_questions(trail, error)
+        children = max(record.children, trail.rows)
+        state = state if result is None else DONE
+        yield from save(record.to(state, (yield Now()), event, children=children, result=result))
+    except (Unavailable, Corrupt) as lost:
+        if error is None or isinstance(error, Pause):
+            lost.result = outcome.value
+            return lost
+        log.warning("Could not record how the %s ended: %s", record.label, lost)
+    return error
+
+
+def _add_unreached_questions(trail: Trail, pause: Pause) -> Steps[None]:
+    for id in trail.asked_before:
+        if id not in trail.questions:
+            question = yield from load_known(id)
+            if question.state == WAITING:
+                pause.questions.append(view(question))
+
+
+def workflow(wait: float, call: Call) -> Steps[Any]:
+    """Execute a workflow call, whose key is its run id."""
+    assert call.key is not None
+    record = yield from _claim(call.key, wait, call)
+    if record.state == DONE:
+        return calls.replay(call, record)
+    trail = yield from _open(record, call.trail)
+    outcome = yield from calls.invoke(call, trail)
+    result = None
+    if outcome.error is None:
+        try:
+            result = encode(outcome.value)
+        except Invalid as refusal:
+            message = f"The result of the {record.label} cannot be stored. {refusal}"
+            outcome = Outcome(error=Invalid(message, id=record.id, result=outcome.value))
+    error = yield from _release(trail, outcome, result)
+    if error is not None:
+        throw(error)
+    return outcome.value
+
+
+def find_workflow(run_id: str) -> Steps[Record]:
+    """The run that `resume` is to rebuild, or why it cannot be."""
+    record = yield from load(identity.of_run(run_id))
+    if record is None:
+        raise Invalid(f"There is no run {run_id!r} in this journal. `resumable runs` lists them.")
+    calls.check_kept(record)
+    if not record.name:
+        raise Invalid(
+            f"The {record.label} is not a @workflow, so the journal does not know its code. "
+            f"Run that code again inside `with resumable.run({run_id!r}):`."
+        )
+    if record.omitted:
+        raise Invalid(
+            f"The {record.label} cannot be rebuilt: the journal does not hold its "
+            f"{', '.join(record.omitted)}. Call {record.name} yourself, inside "
+            f"`with resumable.run({run_id!r}):` if this is a branch."
+        )
+    return record
+
+
+def join(call: Call) -> Steps[Any]:
+    """Execute a workflow call inside the run, or the branch, that it names."""
+    assert call.trail is not None
+    record = call.trail.record
+    if record.kind == RUN and record.name:
+        _check_same_workflow(record, call)
+    function, key = call.declared.function, call.trail.idempotency_key
+    value, error, _ = yield Invoke(function, call.args, call.kwargs, call.trail, key)
+    if error is not None:
+        throw(error)
+    return value

@@ -1,0 +1,239 @@
+"""A trail: the calls made directly in one run or one body, and how far replay has come."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._errors import Paused
+from .._values import Arguments
+from . import identity
+from .ops import Scan, Steps, each
+from .records import (
+    DONE,
+    EFFECT,
+    FAILED,
+    FAILURE,
+    LINKED,
+    QUESTION,
+    WAITING,
+    Record,
+    damaged,
+)
+from .rows import Write
+
+if TYPE_CHECKING:
+    from .failures import Caught, Handled
+    from .views import Entry
+
+
+class Pause(BaseException):
+    """Unwinds a run that waits for an answer. `except Exception` does not stop it."""
+
+    def __init__(self, questions: list[Entry]) -> None:
+        super().__init__(questions)
+        self.questions = questions
+
+    def at_boundary(self) -> Paused:
+        asked = "; ".join(f"{q.id} ({q.name}: {q.prompt!r:.200})" for q in self.questions[:10])
+        return Paused(
+            f"The run is waiting for an answer to {asked}. Give it with "
+            "`resumable.answer(id, value)` or `resumable answer ID VALUE`, then run it again.",
+            self.questions,
+        )
+
+
+class Strand:
+    """One task or thread within a trail, named after its first call. The trail's own is ""."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+
+
+class Declared(NamedTuple):
+    """What a decorator knows about its function."""
+
+    kind: str
+    name: str
+    function: Callable[..., Any]
+    # Puts the named parameters of a call back to their stored values.
+    restore: Callable[..., tuple[tuple[Any, ...], dict[str, Any]]]
+    # Whether this program declares a function under a name.
+    name_exists: Callable[[str], bool]
+    replay_on_mismatch: bool = False
+
+
+class Call:
+    """One call of a decorated function, on its way through the protocol."""
+
+    link: Record | None = None  # still to be stored in the trail
+    likeness = slot = ""
+    occurrence = 0
+    stored = False  # whether its entry is known to exist
+    spent = False  # it raised, but a repeat is a new call
+    pausing = False
+
+    def __init__(
+        self,
+        declared: Declared,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        arguments: Arguments,
+        trail: Trail | None,
+        strand: Strand,
+        key: str | None = None,
+        id: str = "",
+    ) -> None:
+        self.declared = declared
+        self.args = args
+        self.kwargs = kwargs
+        self.arguments = arguments
+        self.trail = trail
+        self.strand = strand
+        self.key = key
+        self.id = id  # an unkeyed call gets it from its trail
+
+
+class Ahead(NamedTuple):
+    """A recorded unkeyed call that replay has not reached."""
+
+    position: int
+    kind: str
+    name: str
+    strand: str
+
+
+class Trail:
+    """The state of one execution of a run or body."""
+
+    def __init__(
+        self, record: Record, run: str | None, guard: Write | None, outer: Trail | None = None
+    ) -> None:
+        self.record = record
+        self.id = record.id
+        self.run = run
+        self.guard = guard  # holds while we still own what encloses these calls
+        self.outer = outer
+        self.idempotency_key: str | None = None
+        self.loaded = False
+        self.closed = False
+        self.rows = 0
+        self.next_position = 0
+
+        self.recorded: dict[str, str] = {}  # slot -> entry id
+        self.ahead: dict[str, Ahead] = {}
+        self.keys: dict[str, list[tuple[str, str]]] = {}  # key -> (name, slot) of earlier runs
+        self.taken: set[str] = set()
+        self.occurrences: dict[str, int] = {}
+        self.active: set[Call] = set()
+
+        self.caught: dict[str, Caught] = {}  # slot -> failures that nothing has followed yet
+        self.handled: dict[str, list[Handled]] = {}
+        self.failures: dict[str, int] = {}  # slot -> times it has raised in this execution
+        self.tentative: list[tuple[Record, BaseException]] = []
+
+        self.paused = False
+        self.questions: dict[str, Entry] = {}
+        self.asked_before: list[str] = []
+
+    def take(self, call: Call) -> None:
+        """Give a call its slot: for an unkeyed one, the first free one among its likes."""
+        if call.key is not None:
+            self.occupy(call, call.id)
+            return
+        declared = call.declared
+        call.likeness = identity.of_arguments(declared.kind, declared.name, call.arguments.prints)
+        call.occurrence = self.occurrences.get(call.likeness, 0)
+        while (slot := identity.of_occurrence(call.likeness, call.occurrence)) in self.taken:
+            call.occurrence += 1
+        self.occurrences[call.likeness] = call.occurrence + 1
+        self.occupy(call, slot)
+
+    def occupy(self, call: Call, slot: str) -> None:
+        call.slot = slot
+        call.stored = slot in self.recorded
+        if call.stored:
+            call.id = self.recorded[slot]
+        elif call.key is None:
+            call.id = identity.of_slot(self.id, slot)
+        self.taken.add(slot)
+        self.ahead.pop(slot, None)
+
+    def release(self, call: Call) -> None:
+        """Free a call's slot, so that trying again is the same call."""
+        self.taken.discard(call.slot)
+        if call.key is None:
+            self.occurrences[call.likeness] = min(self.occurrences[call.likeness], call.occurrence)
+
+    def place(self, id: str, **fields: Any) -> Record:
+        """A new record at the end of this trail."""
+        self.next_position += 1
+        position = self.next_position - 1
+        return Record(
+            id, parent=self.id, run=self.run, position=position, siblings=self.rows, **fields
+        )
+
+    def pass_over(self, failure: Record) -> None:
+        """What followed a failure that is now void is no longer expected."""
+        for slot, ahead in list(self.ahead.items()):
+            if failure.position < ahead.position < (failure.horizon or 0):
+                del self.ahead[slot]
+
+
+def left_no_mark(record: Record) -> bool:
+    """Whether a call neither acted nor gave a value. Calls inside it still may have."""
+    if record.kind == QUESTION or record.state in (DONE, WAITING, LINKED):
+        return False
+    return record.kind != EFFECT or record.state == FAILED
+
+
+def check_whole(parent: Record, found: int, most_siblings: int) -> None:
+    """Raise if fewer rows were found under `parent` than it or they remember."""
+    expected = max(parent.children, most_siblings + 1 if found else 0)
+    if found < expected:
+        raise damaged(parent.id, f"({parent.label}) has lost {expected - found} of its entries")
+
+
+def read_trail(trail: Trail) -> Steps[list[Record]]:
+    """Fill in what earlier executions recorded. Returns their handled failures, in order."""
+    found = Trail(trail.record, trail.run, trail.guard)
+    failures: list[Record] = []
+    unmarked: list[str] = []
+    most_siblings = 0
+
+    def note(record: Record) -> None:
+        nonlocal most_siblings
+        most_siblings = max(most_siblings, record.siblings)
+        found.rows += 1
+        found.next_position = max(found.next_position, record.position + 1)
+        if (record.kind, record.state) == (QUESTION, WAITING):
+            found.asked_before.append(record.id)
+        if record.kind == FAILURE:
+            failures.append(record)
+        elif record.slot:
+            linked = record.target if record.state == LINKED else None
+            found.recorded[record.slot] = linked or record.id
+            name = sys.intern(record.name)
+            if record.key is not None:
+                found.keys.setdefault(record.key, []).append((name, record.slot))
+                return
+            kind = sys.intern(record.kind)
+            found.ahead[record.slot] = Ahead(record.position, kind, name, record.strand)
+            if left_no_mark(record):
+                unmarked.append(record.slot)
+
+    yield from each(note, Scan(parent=trail.id))
+    for slot in unmarked:
+        if not (yield Scan(parent=found.recorded[slot], limit=1)):
+            del found.ahead[slot]
+    if trail.loaded:  # a concurrent call got there first
+        return []
+    check_whole(trail.record, found.rows, most_siblings)
+    trail.rows, trail.next_position = found.rows, found.next_position
+    trail.recorded, trail.ahead, trail.keys = found.recorded, found.ahead, found.keys
+    trail.asked_before = found.asked_before
+    trail.loaded = True
+    return sorted(failures, key=lambda failure: failure.position)

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+import resumable
+
+BACKENDS = ["sqlite", "diskcache", "memory"]
+DURABLE = [name for name in BACKENDS if name != "memory"]
+
+
+@pytest.fixture(autouse=True)
+def _own_journal(tmp_path, monkeypatch):
+    """No test, and no process that it starts, may reach a journal outside its own folder."""
+    monkeypatch.setenv("RESUMABLE_URL", f"sqlite:///{tmp_path / 'unasked.db'}")
+    resumable.configure(None)
+    yield
+    resumable.configure(None)
+
+
+def use_backend(request, tmp_path):
+    url = {
+        "sqlite": f"sqlite:///{tmp_path / 'journal.db'}",
+        "diskcache": f"diskcache:///{tmp_path / 'cache'}",
+        "memory": "memory://",
+    }[request.param]
+    os.environ["RESUMABLE_URL"] = url  # restored by _own_journal
+    resumable.configure(url)
+    return url
+
+
+@pytest.fixture(params=BACKENDS)
+def journal(request, tmp_path):
+    """The URL of an empty journal on each backend, configured for this process."""
+    return use_backend(request, tmp_path)
+
+
+@pytest.fixture(params=DURABLE)
+def durable_journal(request, tmp_path):
+    """The same, for the backends that child processes can share through RESUMABLE_URL."""
+    return use_backend(request, tmp_path)
