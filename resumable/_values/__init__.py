@@ -1,0 +1,31 @@
+"""Values as the journal sees them: encoded, fingerprinted, bound to parameters and checked."""
+
+from .answers import conform, conform_described, parse_typed
+from .arguments import INJECTED, Arguments, Parameters
+from .decoding import decode, plain
+from .encoding import encode, fingerprint, register
+from .exceptions import decode_error, encode_error
+from .hints import describe, show_type
+from .keys import Key, check_id
+from .tree import digest
+
+__all__ = [
+    "INJECTED",
+    "Arguments",
+    "Key",
+    "Parameters",
+    "check_id",
+    "conform",
+    "conform_described",
+    "decode",
+    "decode_error",
+    "describe",
+    "digest",
+    "encode",
+    "encode_error",
+    "fingerprint",
+    "parse_typed",
+    "plain",
+    "register",
+    "show_type",
+]
