@@ -161,10 +161,10 @@ class Parameters:
 
     def _call(self, values: dict[str, Any], by_keyword: Collection[str]) -> Call:
         values = {name: value for name, value in values.items() if value is not MISSING}
-        needed = {p.name for p in self._all if p.default is MISSING} - {
-            p.name for p in self._all if p.kind in (_STAR, _STARS)
-        }
-        if misfits := (values.keys() - self.names) | (needed - values.keys()):
+        stars = {p.name for p in self._all if p.kind == _STAR}
+        needed = {p.name for p in self._all if p.default is MISSING} - stars - {self._stars}
+        changed = {name for name in stars if type(values.get(name, ())) is not tuple}
+        if misfits := (values.keys() - self.names) | (needed - values.keys()) | changed:
             raise self._misfit(", ".join(sorted(misfits)))
         # Up to the last value that can only go by position, gaps are filled with defaults.
         given = [(i, p) for i, p in enumerate(self._all) if p.name in values]

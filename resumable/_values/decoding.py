@@ -39,7 +39,7 @@ def _clock(node: Node) -> Any:
 
 def _enum(node: Node) -> Any:
     cls = find(node["type"], lambda cls: issubclass(cls, Enum))
-    return _rebuilt(node, cls.__getitem__ if node["$"] == "enum" else cls, node["v"])
+    return _rebuilt(node, cls.__members__.__getitem__ if node["$"] == "enum" else cls, node["v"])
 
 
 def _record(node: Node) -> Any:

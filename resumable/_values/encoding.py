@@ -118,17 +118,23 @@ class Encoder:
 
     def mapping(self, value: dict[Any, Any], depth: int, step: str = "[{!r:.40}]") -> Tree:
         self._enter(5 * len(value) + 1, depth)
-        trees = {}
+        trees, size = {}, 0
         for key, item in value.items():
             if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
                 break
-            self.size += len(key)
-            try:
-                trees[key] = self.tree(item, depth)
-            except Refusal as refusal:
-                refusal.steps.append(step.format(key))
-                raise
-        else:
+            size += len(key)
+            cls = type(item)
+            if cls is str and item.isascii():  # the commonest leaves are spared a call
+                size += len(item)
+            elif cls is not int or item.bit_length() > 64:
+                try:
+                    item = self.tree(item, depth)
+                except Refusal as refusal:
+                    refusal.steps.append(step.format(key))
+                    raise
+            trees[key] = item
+        self.size += size
+        if len(trees) == len(value):
             return trees
         rest = self.pairs(list(value.items())[len(trees) :], depth)
         return _unordered("dict", [*map(list, trees.items()), *rest])
@@ -169,7 +175,7 @@ class Encoder:
     def _clock(self, value: Any, depth: int, tag: str) -> Tree:
         zone, more = value.tzinfo, {"fold": 1} if value.fold else {}
         self.size += 10
-        if zone is None or (zone.utcoffset(None) is not None and not _is_named_zone(zone)):
+        if zone is None or _is_offset(zone):
             if type(zone) is loaded("datetime", "timezone") and len(zone.__getinitargs__()) > 1:
                 more["name"] = self.tree(zone.tzname(None))
             text = value.isoformat()
@@ -248,8 +254,11 @@ def _escaped(text: str) -> Tree:
     return tagged("str", text.encode("unicode_escape").decode())
 
 
-def _is_named_zone(zone: Any) -> bool:
-    return type(zone) in REGISTERED or extends(type(zone), "zoneinfo", "ZoneInfo")
+def _is_offset(zone: Any) -> bool:
+    """Whether an offset says it all. boto3's "local time" means nothing more on another host."""
+    if type(zone) in REGISTERED or extends(type(zone), "zoneinfo", "ZoneInfo"):
+        return False
+    return zone.utcoffset(None) is not None or extends(type(zone), "dateutil.tz", "tzlocal")
 
 
 def _unordered(tag: str, pairs: list[Tree], **more: Tree) -> Tree:
@@ -290,9 +299,10 @@ def _writer(cls: type) -> Writer:
         return Encoder._registered
     if tag := scalar_tag(cls):
         return partial(Encoder._clock if tag in ("time", "datetime") else Encoder._scalar, tag=tag)
+    shape = shape_of(cls)
     if issubclass(cls, Enum):
         return Encoder._enum
-    if shape := shape_of(cls):
+    if shape:
         return partial(Encoder._record, shape=shape)
     if is_secret(cls):
         return Encoder._secret
@@ -319,8 +329,7 @@ def is_default(shape: Shape, name: str, tree: Tree) -> bool:
 
 
 def _default_form(field: Field) -> str | None:
-    factory: type = field.factory
-    if isinstance(factory, type) and (inner := shape_of(factory)):
+    if isinstance(field.factory, type) and (inner := shape_of(field.factory)):
         # `default_factory=Options` stands for the one Options whose fields are all constant.
         return canonical(tagged("record", [inner.origin.__qualname__, {}, {}]))
     default = field.constant()

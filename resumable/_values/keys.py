@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
 from enum import Enum
 from string import Formatter
@@ -14,9 +15,11 @@ from .classes import extends
 from .encoding import Encoder, Refusal, is_default
 from .libraries import STARS, is_secret
 from .records import Shape, shape_of
+from .scalars import scalar_tag
 
 MAX_LENGTH = 1024
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{4,}[>;,]")
+_SET = re.compile(r"\{[^{}:,]+, [^{}:]+\}")
 _FIELD = re.compile(r"([^.\[]*)(?:\.[^.\[]+|\[[^\]]+\])*")
 _FORMATTER = Formatter()
 
@@ -139,8 +142,8 @@ def _field_text(value: Any, conversion: str | None = None, spec: str = "") -> st
         _check_stable(value)
         if (text := _composite(value, 0, str if conversion in (None, "s") else repr)) is not None:
             return _checked(format(text, spec))
-        if not isinstance(value, str) and STARS in str(value):
-            raise _Unfit("holds a secret, whose text is always stars")
+        if not isinstance(value, str):
+            _check_opaque(str(value))
     if isinstance(value, str):
         _checked(value)
     return _checked(format(_FORMATTER.convert_field(value, conversion), spec))
@@ -166,13 +169,24 @@ def _check_stable(value: Any, *, may_be_empty: bool = False) -> None:
         raise _Unfit("is or holds an empty container")
 
 
+def _check_opaque(text: str) -> str:
+    """An object that prints itself can only be judged by its text."""
+    if STARS in text or _SET.search(text):
+        raise _Unfit("prints a secret's stars, or a set, whose order changes with each process")
+    return text
+
+
 def _composite(value: Any, depth: int, show: Any = repr, in_record: bool = False) -> str | None:
     """A container's or model's text, free of dict order and of fields left at their default."""
 
     def inner(item: Any, lenient: bool = in_record) -> str:
         item = _unwrapped(item)
         _check_stable(item, may_be_empty=lenient)
-        return _checked(_composite(item, depth + 1, repr, lenient) or repr(item))
+        if isinstance(item, Enum) or scalar_tag(type(item)):
+            item = str(item)  # their reprs vary with the platform, and with who built them
+        if isinstance(item, str):
+            return _checked(repr(item))
+        return _checked(_composite(item, depth + 1, repr, lenient) or _check_opaque(repr(item)))
 
     cls: type = type(value)
     if depth > 20:
@@ -189,9 +203,9 @@ def _composite(value: Any, depth: int, show: Any = repr, in_record: bool = False
         return (
             f"{shape.origin.__name__}({', '.join(f'{n}={inner(fields[n], True)}' for n in chosen)})"
         )
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return "{" + ", ".join(sorted(f"{inner(k)}: {inner(v)}" for k, v in value.items())) + "}"
-    if isinstance(value, list):
+    if isinstance(value, list | deque):
         return f"[{', '.join(map(inner, value))}]"
     if isinstance(value, tuple):
         return f"({', '.join(map(inner, value))}{',' * (len(value) == 1)})"

@@ -28,6 +28,7 @@ class Field(NamedTuple):
     takes_data: bool = False  # the factory is given the fields before it
     argument: str | None = None  # its name in the constructor, if it is there
     shown: bool = True  # in the generated repr
+    converter: Any = None  # attrs applies it to the default too
 
     @property
     def required(self) -> bool:
@@ -35,9 +36,19 @@ class Field(NamedTuple):
 
     def constant(self) -> Any:
         """The default if it is certainly the same every time, else MISSING."""
-        if self.factory is None:
-            return self.default
-        return self.factory() if _is_pure(self.factory) else MISSING
+        default = self.factory() if _is_pure(self.factory) else self.default
+        return (
+            self.converter(default)
+            if default is not MISSING and _is_pure(self.converter)
+            else default
+        )
+
+    def fresh(self, data: Any) -> Any:
+        """The default, as the constructor would have made it."""
+        default = self.default
+        if self.factory:
+            default = self.factory(data) if self.takes_data else self.factory()
+        return self.converter(default) if self.converter else default
 
 
 def _is_pure(factory: Any) -> bool:
@@ -97,14 +108,12 @@ class Shape:
                 values[name] = node["v"][name]
             elif field.required or name in node.get("absent", ()):
                 continue
-            elif field.takes_data:
-                values[name] = field.factory(value if self.kind == "attrs" else values)
-            elif field.factory:
-                values[name] = field.factory()
-            else:
+            elif self.kind == "model" and not field.factory:
                 from copy import deepcopy
 
-                values[name] = deepcopy(field.default) if self.kind == "model" else field.default
+                values[name] = deepcopy(field.default)
+            else:
+                values[name] = field.fresh(value if self.kind == "attrs" else values)
             if self.kind in ("dataclass", "attrs"):
                 object.__setattr__(value, name, values[name])
         if self.kind == "namedtuple":
@@ -175,7 +184,8 @@ def _attrs_fields(cls: Any) -> dict[str, Field]:
     fields = {}
     for a in cls.__attrs_attrs__:
         argument = (getattr(a, "alias", None) or a.name.lstrip("_")) if a.init else None
-        field = Field(argument=argument, shown=bool(a.repr))
+        converter = a.converter if callable(a.converter) else None
+        field = Field(argument=argument, shown=bool(a.repr), converter=converter)
         if isinstance(a.default, loaded("attr", "Factory")):
             field = field._replace(factory=a.default.factory, takes_data=a.default.takes_self)
         elif a.default is not loaded("attr", "NOTHING"):
