@@ -64,7 +64,11 @@ class Connection:
     def open(self) -> sqlite3.Connection:
         self.close()
         self.db = sqlite3.connect(
-            self._uri, locks.PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+            self._uri,
+            timeout=locks.PATIENCE,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         return self.db
 

@@ -17,10 +17,8 @@ _TOKEN = re.compile("[0-9a-f]{10}")
 def process(file: LockFile) -> str:
     """Return this process's token, taking its lock on first use."""
     with file.mutex:
-        while file.token is None:
-            token = os.urandom(5).hex()
-            if _hold(file.fd, _offset(token)):
-                file.token = token
+        if file.token is None:
+            file.token = _new_token(file.fd)
         return file.token
 
 
@@ -38,6 +36,13 @@ def alive(file: LockFile, token: str) -> bool:
         finally:
             unlock(file.fd, _offset(token))
             unlock(file.fd, PROBE)
+
+
+def _new_token(fd: int) -> str:
+    while True:
+        token = os.urandom(5).hex()
+        if _hold(fd, _offset(token)):
+            return token
 
 
 def _offset(token: str) -> int:

@@ -75,7 +75,7 @@ class LockFile:
         self.identity = identity(os.fstat(self.fd))
         self.token: str | None = None  # set by liveness
         self.mutex = threading.RLock()  # guards the descriptor; never held while waiting to write
-        self._turn = threading.RLock()  # the write lock among our own threads
+        self._line: dict[int, threading.Lock] = {}  # our writing threads, first come first served
         self._woken = threading.Lock()
         self._wanted = self._queued = False
         self._last_write = 0.0
@@ -105,26 +105,34 @@ class LockFile:
 
         Not a context manager: one written in Python can be interrupted before it cleans up.
         """
-        arrived = time.monotonic()
-        with self._turn:
-            if self._wanted:
-                raise Unavailable(
-                    "The journal was written to from a signal handler or finalizer in the middle "
-                    "of another write. Make that call from ordinary code."
-                )
+        me = threading.get_ident()
+        if me in self._line:
+            raise Unavailable(
+                "The journal was written to from a signal handler or finalizer in the middle of "
+                "another write. Make that call from ordinary code."
+            )
+        try:
+            self._acquire(me)
+            result = action(*args)
+            self._last_write = time.monotonic()
+            return result
+        finally:
             try:
-                self._acquire(max(arrived, self._last_write) + PATIENCE)
-                result = action(*args)
-                self._last_write = time.monotonic()
-                return result
-            finally:
-                try:
-                    self._release()
-                except BaseException:
-                    self._release()
-                    raise
+                self._release(me)
+            except BaseException:
+                self._release(me)
+                raise
 
-    def _acquire(self, deadline: float) -> None:
+    def _acquire(self, me: int) -> None:
+        arrived = time.monotonic()
+        turn = threading.Lock()
+        turn.acquire()
+        with self.mutex:
+            self._line[me] = turn
+            first = len(self._line) == 1
+        if not first:
+            turn.acquire()  # each thread ahead of us gives up by its own deadline
+        deadline = max(arrived, self._last_write) + PATIENCE
         with self.mutex:
             self._wanted = True
             # Whoever is next in line holds _QUEUE, so a busy writer cannot keep jumping ahead.
@@ -144,12 +152,18 @@ class LockFile:
                     "suspended or in a debugger: continue or end it, then try again."
                 )
 
-    def _release(self) -> None:
+    def _release(self, me: int) -> None:
+        """Leave the line from any point in it. Starting over after an interruption is harmless."""
         with self.mutex:
-            self._wanted = False
-            unlock(self.fd, _WRITE)
-            if not self._queued:
-                unlock(self.fd, _QUEUE)
+            if next(iter(self._line), None) == me:
+                self._wanted = False
+                unlock(self.fd, _WRITE)
+                if not self._queued:
+                    unlock(self.fd, _QUEUE)
+            self._line.pop(me, None)
+            turn = next(iter(self._line.values()), None)
+            if turn is not None and turn.locked():
+                turn.release()
 
     def _join_queue(self) -> None:
         """The kernel's wait is prompt and fair but has no timeout, so a thread does it for us."""

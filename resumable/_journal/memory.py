@@ -32,19 +32,25 @@ class MemoryStore(Store):
 
     def commit(self, writes: Sequence[Write], *, sync: bool) -> bool:
         with self._lock:
-            staged: dict[str, Row] = {}
-            for id, expected, row in writes:
-                current = staged.get(id) or self._rows.get(id)
-                if (current.version if current else ABSENT) != expected:
-                    return False
-                if row is not None:
-                    staged[id] = row
+            staged = self._stage(writes)
+            if staged is None:
+                return False
             try:
                 self._apply(staged)
             except BaseException:  # an interrupt must not leave half a batch
                 self._apply(staged)
                 raise
             return True
+
+    def _stage(self, writes: Sequence[Write]) -> dict[str, Row] | None:
+        staged: dict[str, Row] = {}
+        for id, expected, row in writes:
+            current = staged.get(id) or self._rows.get(id)
+            if (current.version if current else ABSENT) != expected:
+                return None
+            if row is not None:
+                staged[id] = row
+        return staged
 
     def _apply(self, staged: dict[str, Row]) -> None:
         """Store the rows. Starting over after an interruption is harmless."""

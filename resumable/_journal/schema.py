@@ -55,6 +55,8 @@ def prepare(path: str, layout: Layout, *, create: bool, announce: bool) -> locks
         )
     if size and not known:
         _recognise(path)
+    if size and not os.access(path, os.W_OK):  # SQLite would leave read-only files beside it
+        raise PermissionError("it is read-only")
     _make_folder(os.path.dirname(path))
     lock = locks.lock_file(path + "-lock")
     # The usual open takes no lock, so a journal can be read while a writer is stuck.

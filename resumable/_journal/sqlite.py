@@ -145,9 +145,10 @@ class SQLiteStore(Store):
                 self._committing = True
                 db.execute("BEGIN IMMEDIATE")
                 version = self._check_version(db)
-                for write in writes:
-                    if not self._apply(db, write):
-                        return False
+                # No loop statement here: Python 3.13.0 skips `finally` and `with` if a signal
+                # arrives as a loop jumps back.
+                if not all(self._apply(db, write) for write in writes):
+                    return False
                 if sync and not any(row and row.version != old for _, old, row in writes):
                     # SQLite syncs only if something changed, but earlier commits count on it.
                     db.execute(f"PRAGMA user_version = {version}")
@@ -200,5 +201,6 @@ class SQLiteStore(Store):
     def _replaced(self, path: str) -> Unavailable:
         return Unavailable(
             f"{path} was deleted or replaced while the journal was in use. Stop every process "
-            "that uses the journal, restore it if it is gone, and start them again."
+            "that uses the journal, restore it if it is gone, and start them again. (Copying or "
+            "reading a journal's files from a process that uses it can also cause this.)"
         )

@@ -264,6 +264,8 @@ def test_a_read_only_journal_is_unavailable(filled, opened):
     path.chmod(0o400)
     with pytest.raises(Unavailable):
         put(opened(url), "a")
+    path.chmod(0o600)
+    assert put(opened(url), "a")
 
 
 @posix
@@ -327,6 +329,48 @@ def test_interrupts_leave_no_lock_or_transaction(disk, opened, spawn):
         child.tell()
     child.finish()
     assert sql(disk[1], "PRAGMA integrity_check") == [("ok",)]
+
+
+@posix
+def test_interrupts_while_waiting_behind_other_writers(disk, opened, spawn):
+    code = """
+        import random
+        from concurrent.futures import ThreadPoolExecutor
+        store, rng, done = open_store(url), random.Random(4), threading.Event()
+        def work():
+            while not done.is_set():
+                bump(store)
+        with ThreadPoolExecutor(2) as pool:
+            jobs = [pool.submit(work) for _ in range(2)]
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            try:
+                for _ in range(700):
+                    try:
+                        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 1e-3))
+                        while True:
+                            bump(store)
+                    except KeyboardInterrupt:
+                        pass
+            finally:
+                done.set()
+        say(*(job.exception() for job in jobs))
+    """
+    children = [spawn(code, disk[0]) for _ in range(2)]
+    assert [child.finish() for child in children] == [["None", "None"]] * 2
+    assert put(opened(disk[0]), "a")
+
+
+def test_a_commit_inside_a_commit_is_refused(disk, opened):
+    store = opened(disk[0])
+
+    class Interrupting(list):
+        def __iter__(self):
+            with pytest.raises(Unavailable, match="signal handler"):
+                put(store, "inner")
+            return super().__iter__()
+
+    assert store.commit(Interrupting([write("outer")]), sync=False)
+    assert ids(store) == ["outer"]
 
 
 @linux
