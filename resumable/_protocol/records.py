@@ -145,9 +145,8 @@ class Record(NamedTuple):
         return PENDING if doubtful or (self.kind, self.state) == (QUESTION, WAITING) else ""
 
 
-_HEADER = slice(3, -3)
-_HEADER_FIELDS = Record._fields[_HEADER]
-_HEADER_DEFAULTS = Record("")[_HEADER]
+_HEADER_FIELDS = Record._fields[3:-3]
+_HEADER_DEFAULTS = Record("")[3:-3]
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -157,7 +156,7 @@ def _checksum(id: str, version: int, parent: str, flag: str, body: str) -> str:
 
 def seal(record: Record) -> Row:
     """Five lines: checksum, header, arguments, result, prompt."""
-    fields = zip(_HEADER_FIELDS, record[_HEADER], _HEADER_DEFAULTS, strict=True)
+    fields = zip(_HEADER_FIELDS, record[3:-3], _HEADER_DEFAULTS, strict=True)
     header = _dump({name: value for name, value, default in fields if value != default})
     body = f"{header}\n{record.args or ''}\n{record.result or ''}\n{record.prompt or ''}"
     place = record.id, record.version, record.parent, record.flag
