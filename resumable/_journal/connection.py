@@ -1,5 +1,7 @@
 """SQLite connections that are never carried across fork(), and what their errors mean."""
 
+import contextlib
+import io
 import os
 import sqlite3
 import sys
@@ -56,7 +58,7 @@ class Connection:
             self._uri = self._uri.replace("file://", "file:////", 1)
         self.lock = threading.RLock()
         self.db: sqlite3.Connection | None = None
-        self.log: tuple[int, int] | None = None  # which write-ahead log it has open
+        self.log: io.FileIO | None = None  # its write-ahead log, on which SQLite keeps no locks
         self.sync: bool | None = None  # whether its commits are synced, if known
         with _forking:
             _connections.add(self)
@@ -72,10 +74,26 @@ class Connection:
         )
         return self.db
 
+    def log_is_in_place(self) -> bool:
+        """Whether the log that it writes to is still the one that other processes would open."""
+        if self.log is None:
+            return False
+        fd = self.log.fileno()
+        with contextlib.suppress(OSError):
+            # On Linux a stat makes the next write update the file's times, which slows the sync.
+            if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{fd}") == self.log.name:
+                return True
+        try:
+            return os.path.samestat(os.fstat(fd), os.stat(self.log.name))
+        except FileNotFoundError:
+            return False
+
     def close(self, *, wait: bool = True) -> None:
         if wait:
             with self.lock:
-                db, self.db, self.log, self.sync = self.db, None, None, None
+                db, log, self.db, self.log, self.sync = self.db, self.log, None, None, None
+                if log is not None:
+                    log.close()
                 if db is not None:
                     db.close()
         elif self.lock.acquire(blocking=False):

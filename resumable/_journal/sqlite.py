@@ -1,5 +1,6 @@
 """The default journal: one SQLite file, shared by the processes of one host."""
 
+import io
 import os
 import sqlite3
 import weakref
@@ -112,7 +113,7 @@ class SQLiteStore(Store):
             db.execute(f"PRAGMA {pragma}").fetchall()
         schema.use_wal(self._path, db)
         self._check_version(db)
-        connection.log = identity(os.stat(self._path + "-wal"))
+        connection.log = io.FileIO(self._path + "-wal")
         return db
 
     def _query(self, sql: str, parameters: tuple[object, ...]) -> list[Row]:
@@ -136,7 +137,8 @@ class SQLiteStore(Store):
         with main.lock:
             db = self._connect(main)
             self._check_journal()
-            self._check_file(self._path + "-wal", main.log)
+            if not main.log_is_in_place():
+                raise self._replaced(self._path + "-wal")
             if main.sync != sync:
                 main.sync = None
                 db.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
@@ -189,7 +191,7 @@ class SQLiteStore(Store):
             raise damaged(self._path, "it held records and is now empty")
         self._check_file(self._lock.path, self._lock.identity)
 
-    def _check_file(self, path: str, expected: tuple[int, int] | None) -> os.stat_result:
+    def _check_file(self, path: str, expected: tuple[int, int]) -> os.stat_result:
         try:
             status = os.stat(path)
         except FileNotFoundError:
