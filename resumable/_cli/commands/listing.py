@@ -1,0 +1,81 @@
+"""`runs` and `pending`."""
+
+import heapq
+from typing import Any
+
+import click
+
+from ..._errors import Corrupt
+from ..._protocol import views
+from ..._protocol.ops import Scan, Steps
+from ..._protocol.records import DONE, FAILED, RUNNING, RUNS, UNFINISHED, WAITING, unseal
+from ..._protocol.rows import Row
+from ..._protocol.verify import survey
+from ..app import command, json_option, perform
+from ..output import Progress, complain, say, say_json, say_table, when
+from ..render import say_entry, summary
+
+_RUN_FIELDS = ("created", "run", "updated", "state", "name", "origin", "pruned")
+
+
+@command()
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice([RUNNING, WAITING, FAILED, DONE], case_sensitive=False),
+    help="Only runs in this state. May be repeated.",
+)
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
+@json_option
+def runs(states: tuple[str, ...], limit: int | None, as_json: bool) -> None:
+    """List runs, oldest first."""
+    newest: list[tuple[Any, ...]] = []
+    damage: list[Corrupt] = []
+
+    def note(row: Row) -> Steps[None]:
+        progress.tick()
+        run = yield from views.observed(unseal(row))
+        if not states or run.state in states:
+            heapq.heappush(newest, tuple(getattr(run, name) for name in _RUN_FIELDS))
+            if limit and len(newest) > limit:
+                heapq.heappop(newest)
+
+    scan = Scan(flag=UNFINISHED) if states and DONE not in states else Scan(parent=RUNS)
+    with Progress("Reading") as progress:
+        perform(survey(note, scan, damage.append))
+    found = [dict(zip(_RUN_FIELDS, run, strict=True)) for run in sorted(newest)]
+    if as_json:
+        say_json([{"id": run["run"], **run} for run in found])
+    elif found:
+        say_table([("STARTED", "STATE", "WORKFLOW", "RUN"), *map(_columns, found)])
+    elif not damage:
+        say("No runs.")
+    for error in damage:
+        complain(f"Error: {error}")
+    click.get_current_context().exit(1 if damage else 0)
+
+
+def _columns(run: dict[str, Any]) -> tuple[str, ...]:
+    state = "pruned" if run["pruned"] else run["state"]
+    return when(run["created"]), state, run["name"] or "-", run["run"]
+
+
+@command()
+@json_option
+def pending(as_json: bool) -> None:
+    """List open questions and effects in doubt, oldest first."""
+    found = [summary(record) for record in perform(views.pending())]
+    if as_json:
+        say_json(found)
+        return
+    for data in found:
+        say_entry(data, brief=True, run=True)
+        id = data["id"]
+        if data["state"] == WAITING:
+            say(f"  resumable answer {id} VALUE")
+        else:
+            say(f"  resumable resolve {id} --done [--result JSON] | --not-done")
+        say()
+    if not found:
+        say("Nothing is pending.")

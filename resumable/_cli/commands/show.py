@@ -1,0 +1,79 @@
+"""`show`."""
+
+import click
+
+from ..._errors import Corrupt
+from ..._protocol import views
+from ..._protocol.ops import Scan, Steps, load_known
+from ..._protocol.records import LINKED, RUN, Record, unseal
+from ..._protocol.rows import Row
+from ..._protocol.verify import Report, check_children, survey
+from ..app import command, json_option, perform
+from ..lookup import find_any
+from ..output import complain, say, say_json
+from ..render import say_entry, summary
+
+Lines = list[tuple[int, Record]]
+
+
+@command()
+@click.argument("id", metavar="RUN_OR_ENTRY")
+@click.option("--full", is_flag=True, help="Do not shorten long values in the timeline.")
+@json_option
+def show(id: str, full: bool, as_json: bool) -> None:
+    """Show a run or an entry, and the calls made in it.
+
+    Takes a run's id, an entry's id, or the start of either.
+    """
+    damage: list[Corrupt] = []
+    record, lines = perform(_read(perform(find_any(id)), damage.append))
+    if as_json:
+        calls = [{**summary(line), "depth": depth} for depth, line in lines]
+        head = summary(record) if record else {}
+        say_json({**head, "calls": calls, "damage": [str(error) for error in damage]})
+    else:
+        if record is not None:
+            say_entry(summary(record), brief=False, run=True)
+        for depth, line in lines:
+            say()
+            say_entry(summary(line), depth + 1, brief=not full)
+    for error in damage:
+        complain(f"Error: {error}")
+    click.get_current_context().exit(1 if damage else 0)
+
+
+def _read(id: str, report: Report) -> Steps[tuple[Record | None, Lines]]:
+    try:
+        record = yield from _followed((yield from load_known(id)))
+    except Corrupt as error:
+        report(error)
+        return None, (yield from _salvage(Record(id, kind=RUN), 0, report))
+    try:
+        return record, (yield from views.timeline(record))
+    except Corrupt as error:
+        report(error)
+        first = str(error)
+    lines = yield from _salvage(record, 0, lambda error: str(error) == first or report(error))
+    return record, lines
+
+
+def _followed(record: Record) -> Steps[Record]:
+    if record.state == LINKED:
+        record = yield from load_known(record.target or "")
+    return (yield from views.observed(record))
+
+
+def _salvage(parent: Record, depth: int, report: Report) -> Steps[Lines]:
+    """What can still be read of a damaged timeline."""
+    found: list[tuple[int, float, Lines]] = []
+
+    def note(row: Row) -> Steps[None]:
+        placed = unseal(row)
+        record = yield from _followed(placed)
+        nested = views.may_have_children(record)
+        inner = (yield from _salvage(record, depth + 1, report)) if nested else []
+        found.append((placed.position, placed.created, [(depth, record), *inner]))
+
+    yield from survey(note, Scan(parent=parent.id), report)
+    yield from check_children(parent, report)
+    return [line for *_, lines in sorted(found, key=lambda one: one[:2]) for line in lines]

@@ -1,0 +1,80 @@
+"""`verify` and `prune`."""
+
+import re
+
+import click
+
+from ..._errors import Corrupt
+from ..._protocol.prune import Pruning
+from ..._protocol.verify import Verification
+from ..app import command, journal, json_option, perform
+from ..output import Progress, counted, say, say_json
+
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_SECONDS = {name: n for unit, n in _UNITS.items() for name in (unit[0], unit, f"{unit}s")}
+_ADVICE = " Nothing was run in its place."  # from here on, every finding says the same
+
+
+@command()
+@json_option
+def verify(as_json: bool) -> None:
+    """Check every checksum, and look for missing entries. Exits 1 on damage."""
+    found: dict[str, list[dict[str, str | None]]] = {"damage": [], "warnings": []}
+    damaged = 0
+
+    def tell(kind: str, id: str | None, message: str) -> None:
+        if as_json:
+            found[kind].append({"id": id, "message": message})
+        else:
+            progress.clear()
+            say(message if kind == "damage" else f"Warning: {message}")
+
+    def report(error: Corrupt) -> None:
+        nonlocal damaged
+        damaged += 1
+        tell("damage", error.id, str(error).partition(_ADVICE)[0])
+
+    journal().store  # noqa: B018 (one that cannot be opened is one error, not many findings)
+    with Progress("Verifying") as progress:
+        check = Verification(report, lambda text: tell("warnings", None, text), progress.tick)
+        rows = perform(check.run())
+    checked = f"Checked {counted(rows, 'entry', 'entries')}"
+    if as_json:
+        say_json({"entries": rows, **found})
+    elif not damaged:
+        say(f"{checked}: no damage.")
+    if damaged:
+        raise Corrupt(
+            f"{checked}: {counted(damaged, 'problem')}. Restore the journal from a backup."
+        )
+
+
+def _age(context: click.Context, option: click.Parameter, text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([A-Za-z]+)", text.strip())
+    # M could mean months, and taking it for minutes would drop nearly everything.
+    if not match or match[2] == "M" or match[2].lower() not in _SECONDS:
+        raise click.BadParameter("give a number and s, m (minutes), h, d or w, such as 30d.")
+    return float(match[1]) * _SECONDS[match[2].lower()]
+
+
+@command()
+@click.option(
+    "--older-than", "age", required=True, callback=_age, metavar="AGE", help="Such as 30d or 12h."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be dropped.")
+@json_option
+def prune(age: float, dry_run: bool, as_json: bool) -> None:
+    """Drop the values of old, finished work.
+
+    The journal remembers that it happened, so a pruned key or run raises instead of firing again.
+    """
+    with Progress("Pruning") as progress:
+        done = Pruning(age, dry_run=dry_run, tick=progress.tick)
+        perform(done.run())
+    if as_json:
+        say_json({"entries": done.entries, "runs": done.runs, "bytes": done.size})
+    else:
+        say(
+            f"{'Would prune' if dry_run else 'Pruned'} {counted(done.entries, 'entry', 'entries')} "
+            f"({counted(done.runs, 'run')}, {counted(done.size, 'byte')} of values)."
+        )

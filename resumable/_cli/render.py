@@ -1,0 +1,89 @@
+"""A record as JSON data, and that data as lines for people."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from .._protocol import identity
+from .._protocol.records import DONE, EFFECT, FAILED, FAILURE, QUESTION, RUN, Record
+from .._values import plain, show_type
+from .output import say, when
+
+_BRIEF = 200
+
+
+def summary(record: Record) -> dict[str, Any]:
+    """The keys are the same for every record, except that absent values have none."""
+    is_effect, is_question = record.kind == EFFECT, record.kind == QUESTION
+    data = {
+        **{name: getattr(record, name) for name in ("id", "run", "kind", "name", "state", "key")},
+        **{name: getattr(record, name) for name in ("attempts", "created", "updated", "pruned")},
+        "by": record.by,
+        "origin": record.origin,
+        "deadline": record.deadline if record.deadline != float("inf") else None,
+        "expects": show_type(record.expects) if record.expects else None,
+        "replaced_by": record.target if is_question else None,
+        "failed_call": record.target if record.kind == FAILURE else None,
+        "idempotency_key": (
+            identity.idempotency_key(record.id, record.generation) if is_effect else None
+        ),
+        "omitted": list(record.omitted),
+        "events": [{"time": time, "text": text} for time, text in record.events if text],
+    }
+    # A failure's result is the exception in its stored form. Its event says the same, readably.
+    result = None if record.kind == FAILURE else record.result
+    values = {"args": record.args, "prompt": record.prompt, "result": result}
+    return data | {name: plain(text) for name, text in values.items() if text is not None}
+
+
+def say_entry(data: dict[str, Any], depth: int = 0, *, brief: bool, run: bool = False) -> None:
+    indent = "    " * depth
+    state = data["state"].replace("_", " ")
+    if data["kind"] == FAILURE:
+        state = "handled" if data["state"] == DONE else "no longer replayed"
+    if data["kind"] == RUN:
+        title = f"run {data['run']}" + (f" ({data['name']})" if data["name"] else "")
+    else:
+        title = f"{data['kind']} {data['name']}"
+    say(f"{indent}{when(data['created'])}  {title}  [{state}]  {data['id']}")
+    for label, text in _details(data, brief, run):
+        say(f"{indent}  {label + ':':<17}{text}")
+
+
+def _details(data: dict[str, Any], brief: bool, run: bool) -> Iterator[tuple[str, str]]:
+    def shown(value: Any, brief: bool = brief) -> str:
+        text = json.dumps(value, ensure_ascii=False)
+        return (
+            f"{text[:_BRIEF]}... ({len(text):,} in all)" if brief and len(text) > _BRIEF else text
+        )
+
+    kind = data["kind"]
+    if run and kind != RUN and data["run"] is not None:
+        yield "run", data["run"]
+    for label, name in (("forked from", "origin"), ("key", "key"), ("call", "failed_call")):
+        if data[name] is not None:
+            yield label, data[name]
+    if data.get("args"):
+        yield "arguments", ", ".join(f"{n}={shown(value)}" for n, value in data["args"].items())
+    if data["omitted"]:
+        yield "not stored", ", ".join(data["omitted"])
+    if "prompt" in data:  # in full, since an answer approves all of it
+        yield "prompt", shown(data["prompt"], False)
+    if data["expects"]:
+        yield "answer type", data["expects"]
+    if data["deadline"] is not None:
+        expired = data["state"] == FAILED and not data["replaced_by"]
+        yield "expired" if expired else "deadline", when(data["deadline"])
+    if "result" in data:
+        by = f" by {data['by']}" if data["by"] else ""
+        yield "answer" if kind == QUESTION else "result", shown(data["result"]) + by
+    if data["replaced_by"]:
+        yield "asked again as", data["replaced_by"]
+    if data["idempotency_key"]:
+        yield "idempotency key", data["idempotency_key"]
+    if data["attempts"] > 1 or kind == EFFECT:
+        yield "attempts", str(data["attempts"])
+    for event in data["events"]:
+        yield "event", f"{when(event['time'])} {event['text']}"
+    if data["pruned"]:
+        yield "pruned", "its values were dropped"
