@@ -20,6 +20,7 @@ _ADVICE = " Nothing was run in its place."  # from here on, every finding says t
 def verify(as_json: bool) -> None:
     """Check every checksum, and look for missing entries. Exits 1 on damage."""
     found: dict[str, list[dict[str, str | None]]] = {"damage": [], "warnings": []}
+    told: set[str] = set()
     damaged = 0
 
     def tell(kind: str, id: str | None, message: str) -> None:
@@ -31,6 +32,10 @@ def verify(as_json: bool) -> None:
 
     def report(error: Corrupt) -> None:
         nonlocal damaged
+        if error.id is None:  # a bad page is met by many reads, each with the same complaint
+            if str(error) in told:
+                return
+            told.add(str(error))
         damaged += 1
         tell("damage", error.id, str(error).partition(_ADVICE)[0])
 
