@@ -45,8 +45,8 @@ class Declaration:
         self.key = None if key is None else Key(key, self.parameters)
         self.source = None if name is not None else _source(function, keyed=key is not None)
         name = _default_name(function) if name is None else check_id(name, "name")
-        restore, replay = self.parameters.restore, on_mismatch == "replay"
-        self.declared = Declared(kind, name, function, restore, _names.__contains__, replay)
+        replay = on_mismatch == "replay"
+        self.declared = Declared(kind, name, function, self.parameters, _names.__contains__, replay)
         _names.add(name)
 
     def steps(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[Any]:

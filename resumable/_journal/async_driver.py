@@ -56,7 +56,7 @@ class AsyncDriver(Driver):
                 return await asyncio.sleep(duration(op)) if op.seconds else None
             case ops.MayWait():
                 return True
-            case ops.Alone():
+            case ops.Alone() | ops.Cancelling():
                 pass
             case ops.Now() | ops.Own() if self.journal.process is not None:
                 pass

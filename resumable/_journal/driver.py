@@ -87,6 +87,7 @@ class Driver:
         ops.Now: lambda self, op: self.journal.store.now(),
         ops.Alive: lambda self, op: self.journal.alive(op.owner),
         ops.Alone: lambda self, op: scopes.is_alone(self.scope),
+        ops.Cancelling: lambda self, op: scopes.is_cancelling(),
         ops.MayWait: lambda self, op: scopes.running_loop() is None,
         ops.Own: _own,
         ops.Sleep: _sleep,

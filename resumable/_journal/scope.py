@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from contextvars import Context, ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._protocol.trail import Strand, Trail
 from .journal import Journal
@@ -61,7 +62,7 @@ def here() -> Scope | None:
 
 
 def is_alone(scope: Scope | None) -> bool:
-    """Whether no task exists but the caller and the one that opened its trail."""
+    """Whether no task shares this trail but the caller and the one that opened it."""
     if scope is None:
         return False
     loop = running_loop()
@@ -69,4 +70,17 @@ def is_alone(scope: Scope | None) -> bool:
         loop = scope.loop  # we are in `asyncio.to_thread`
     if loop is None:
         return False  # nothing lists the threads that share a context
-    return not sys.modules["asyncio"].all_tasks(loop) - {scope.caller, scope.home}
+    others = sys.modules["asyncio"].all_tasks(loop) - {scope.caller, scope.home}
+    return not any(_may_share(task, scope) for task in others)
+
+
+def _may_share(task: Any, scope: Scope) -> bool:
+    # Before Python 3.12, only the garbage collector gives a task's context away.
+    parts = [task.get_context()] if hasattr(task, "get_context") else gc.get_referents(task)
+    scopes = [part.get(SCOPE) for part in parts if isinstance(part, Context)]
+    return not scopes or any(one is not None and one.lock is scope.lock for one in scopes)
+
+
+def is_cancelling() -> bool:
+    task = _caller(running_loop())
+    return not isinstance(task, int) and bool(task.cancelling())  # type: ignore[attr-defined]

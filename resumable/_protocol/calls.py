@@ -1,6 +1,7 @@
 """What every call goes through, whatever its kind: a slot, drift, failures and pauses."""
 
 import logging
+import math
 from collections.abc import Callable
 from types import CoroutineType
 from typing import Any
@@ -14,6 +15,7 @@ from .ops import (
     MayWait,
     Now,
     Outcome,
+    Patience,
     Read,
     Sleep,
     Steps,
@@ -33,15 +35,15 @@ Procedure = Callable[[Call], Steps[Any]]
 # The exceptions that mean "waiting for an answer". Integrations add their framework's.
 PAUSES: list[type[BaseException]] = [Pause, Paused]
 
-_DRAIN_POLL = 0.005
+_DRAIN_WAIT = 30
 
 
 def perform(call: Call, procedure: Procedure) -> Steps[Any]:
     """Take a call through its trail, leaving the decisions of its kind to `procedure`."""
     trail = call.trail
     if trail is not None and trail.closed:  # a task that outlived its run
-        if trail.paused:
-            raise Pause(list(trail.questions.values()))
+        if trail.paused and call.declared.kind != RUN:
+            raise Pause(list(trail.questions.values())).at_boundary()
         trail = call.trail = None
     if call.declared.kind == QUESTION and (trail is None or trail.run is None):
         raise _needs_run(call, "")
@@ -83,25 +85,29 @@ def _in_trail(trail: Trail, call: Call, procedure: Procedure) -> Steps[Any]:
     trail.take(call)
     handled = None
     try:
-        if call.occurrence and call.arguments.left_out:
-            drift.check_distinct(trail, call)
+        if call.key is None and call.arguments.left_out:
+            yield from drift.check_retry(trail, call)
+            if call.occurrence:
+                drift.check_distinct(trail, call)
         if not call.stored and call.slot not in trail.handled:
             if call.key is None and trail.ahead:
                 yield from drift.check_new(trail, call)
-            elif call.key in trail.keys:
+            elif call.key is not None:
+                drift.check_caught_up(trail)
                 yield from drift.check_rename(trail, call)
         if call.strand.name is None:
             call.strand.name = call.slot[:8]
         if trail.caught:
             yield from failures.record_caught(trail, call)
-        if call.slot in trail.handled and (handled := (yield from failures.due(trail, call))):
+        if handled := failures.due(trail, call):
             yield from failures.repeat(trail, call, handled)
         if call.key is not None and not call.stored:
             call.link = yield from _link(trail, call)
     except GeneratorExit:
         raise
     except BaseException as refusal:
-        _failed(trail, call, None if handled else refusal)
+        drifted = trail.drift is not None and trail.drift[1] is refusal
+        _failed(trail, call, None if handled or drifted else refusal)
         raise
     value, error, _ = yield from outcome_of(_heeding_cancellation(procedure(call)))
     if error is None:
@@ -122,6 +128,7 @@ def _heeding_cancellation(steps: Steps[Any]) -> Steps[Any]:
 def _failed(trail: Trail, call: Call, error: BaseException | None) -> None:
     trail.release(call)
     trail.failures[call.slot] = trail.failures.get(call.slot, 0) + 1
+    trail.failed_on.setdefault(call.slot, call.receiver)
     if error is not None:
         failures.note(trail, call, error)
 
@@ -158,8 +165,11 @@ def unwind(trail: Trail, call: Call | None, pause: BaseException) -> Steps[None]
     """
     if call is not None:
         call.pausing = True
-    while any(not other.pausing for other in trail.active) and (yield MayWait()):
-        yield Sleep(_DRAIN_POLL)
+    # Only the boundary waits for good: a call may hold a lock that the others need.
+    patience = Patience(math.inf if call is None else _DRAIN_WAIT)
+    while any(not other.pausing for other in trail.active):
+        if not ((yield MayWait()) and (yield from patience.wait())):
+            break
     if isinstance(pause, Pause):  # a framework's own pause is the framework's to unwind
         trail.questions.update((question.id, question) for question in pause.questions)
         trail.paused = True

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from .._errors import Invalid, Mismatch
 from .._values import plain
-from .ops import Alone, MayWait, Patience, Steps, load_known
+from .ops import Alone, MayWait, Patience, Steps, load, load_known
 from .records import FAILED, Record
-from .trail import Call, Trail
+from .trail import Call, Trail, left_no_mark
 
 # How long a task waits for other tasks to replay the calls that it made last time.
 _HANDOVER_WAIT = 2
@@ -50,6 +50,20 @@ def check_distinct(trail: Trail, call: Call) -> None:
                     f"{', '.join(sorted(differing))}, which is not recorded, so a replay could "
                     'mix them up. Give it a key that tells them apart, such as key="{self.id}".'
                 )
+
+
+def check_retry(trail: Trail, call: Call) -> Steps[None]:
+    """Move a method call on to a slot of its own if another object's call failed in this one."""
+    while not _same(trail.failed_on.get(call.slot, call.receiver), call.receiver):
+        failed = yield from load(call.id)
+        if failed is not None and not left_no_mark(failed):
+            raise Invalid(
+                f"The {failed.label} raised, and is now called with the same arguments on another "
+                "object. That could be a retry or a new call. Give it a key that tells, such as "
+                'key="{self.id}".',
+                id=failed.id,
+            )
+        trail.take(call)
 
 
 def _same(one: object, other: object) -> bool:
@@ -97,7 +111,7 @@ def check_new(trail: Trail, call: Call) -> Steps[None]:
                 trail.occupy(call, slot)
                 return
     old = yield from load_known(trail.recorded[expected[0][1]])
-    raise Mismatch(
+    error = Mismatch(
         f"The replay of {trail.record.label} has drifted: it recorded "
         f"{_show(old.name, old.args)} next, but the code now calls "
         f"{_show(declared.name, call.arguments.text)}. Pin clocks, random values and model "
@@ -105,6 +119,14 @@ def check_new(trail: Trail, call: Call) -> Steps[None]:
         "New work needs a new run id.",
         id=old.id,
     )
+    trail.drift = expected[0][1], error
+    raise error
+
+
+def check_caught_up(trail: Trail) -> None:
+    """A handler that catches drift must not start a fallback, keyed or not."""
+    if trail.drift is not None and trail.drift[0] in trail.ahead:
+        raise trail.drift[1]
 
 
 def _show(name: str, args: str | None) -> str:

@@ -80,6 +80,16 @@ def run(policy: Policy, call: Call) -> Steps[Any]:
             throw(outcome.error)
         yield Sleep(min(_FIRST_BACKOFF * 2 ** min(retried, 10), _LONGEST_BACKOFF), jitter=True)
         retried += 1
+        _undo_mutations(call)
+
+
+def _undo_mutations(call: Call) -> None:
+    """Put back the arguments that user code changed in place, before more of it sees them."""
+    parameters, given = call.declared.parameters, call.arguments
+    now = parameters.bind(call.args, call.kwargs, keyed=True).prints
+    changed = [name for name in {*now, *given.prints} if now.get(name) != given.prints.get(name)]
+    if changed:
+        call.args, call.kwargs = parameters.restore(call.args, call.kwargs, given.text, changed)
 
 
 def _acquire(policy: Policy, call: Call) -> Steps[Record]:
@@ -90,6 +100,8 @@ def _acquire(policy: Policy, call: Call) -> Steps[Record]:
         claimed = None
         if record is None or record.state in (FAILED, WAITING):
             fields = calls.argument_fields(call)
+            if record is not None and drift.changed_parameters(record, call):
+                fields["round"] = record.round + 1
             claimed = yield from _intend(call, record or calls.draft(call), **fields)
         elif record.state == IN_DOUBT:
             claimed = yield from _settle(policy, call, record)
@@ -136,7 +148,9 @@ def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
     if not policy.can_settle(record, now) or set(changed) & set(record.omitted):
         raise in_doubt(record)
     if changed:
-        call.args, call.kwargs = call.declared.restore(call.args, call.kwargs, record.args, changed)
+        parameters, first = call.declared.parameters, record.args or ""
+        call.args, call.kwargs = parameters.restore(call.args, call.kwargs, first, changed)
+        call.arguments = parameters.bind(call.args, call.kwargs, keyed=True)
     if policy.reconcile is None:
         return (yield from _intend(call, record, f"attempt {record.attempts + 1}, same key"))
 
@@ -251,7 +265,7 @@ def _fail(policy: Policy, record: Record, outcome: Outcome, children: int) -> St
 
 def with_new_key(record: Record) -> Record:
     """Providers replay a stored refusal, so the next attempt needs another idempotency key."""
-    return record._replace(generation=record.generation + 1, key_used=None)
+    return record._replace(generation=record.generation + 1, round=record.round + 1, key_used=None)
 
 
 def _give_up(record: Record) -> Steps[None]:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from .._errors import Mismatch
 from .._values import decode_error, encode_error
 from . import identity
-from .ops import Now, Sleep, Steps, load, save, throw
+from .ops import Cancelling, Now, Sleep, Steps, load, save, throw
 from .records import DONE, FAILED, FAILURE, Record
-from .trail import Call, Trail
+from .trail import Call, Trail, void
 
 log = logging.getLogger("resumable")
 
 _ERRORS_KEPT = 100
-_CANCELLATION_WAIT = 60
+_CANCELLATION_SLACK = 60
 
 
 class Caught(NamedTuple):
@@ -35,7 +35,9 @@ class Handled:
         self.errors = json.loads(record.result or "[]")
         self.raised = 0
 
-    def is_due(self, trail: Trail) -> bool:
+    def is_due(self, trail: Trail, call: Call) -> bool:
+        if self.record.prints and self.record.prints != call.arguments.prints:
+            return False  # these are the other arguments that the run went on to
         if self.raised < len(self.errors):
             return True
         if self.record.tentative or self.record.then is None:
@@ -63,19 +65,27 @@ def note(trail: Trail, call: Call, error: BaseException) -> None:
 
 def record_caught(trail: Trail, successor: Call) -> Steps[None]:
     """Store the failures that `successor` shows to have been caught."""
-    for slot in [slot for slot in trail.caught if slot != successor.slot]:
+    for slot in list(trail.caught):
         caught = trail.caught.get(slot)
-        if caught is not None:
+        if caught is not None and not _is_retry(successor, caught.call):
             yield from _record(trail, caught, successor)
+
+
+def _is_retry(call: Call, failed: Call) -> bool:
+    if call.slot != failed.slot:
+        return False
+    return call.declared.replay_on_mismatch or call.arguments.prints == failed.arguments.prints
 
 
 def _record(trail: Trail, caught: Caught, successor: Call) -> Steps[None]:
     call, errors = caught
     entry = yield from load(call.id)
     now = yield Now()
-    if trail.caught.get(call.slot) is not caught or call.slot in trail.taken:
+    cleaning_up = yield Cancelling()
+    same_key = call.slot == successor.slot
+    if trail.caught.get(call.slot) is not caught or (call.slot in trail.taken and not same_key):
         return  # a concurrent call has recorded it, or it is being tried again
-    # A call on some other task may be a bystander, and cleanup after a cancellation is no
+    # A call on some other task may be a bystander, and cleanup during a cancellation is no
     # fallback. Whether the exception was handled then shows only when the run ends.
     bystander = successor.strand is not call.strand and successor.strand.name != ""
     stored = [json.loads(encode_error(e)) if isinstance(e, Exception) else None for e in errors]
@@ -87,7 +97,9 @@ def _record(trail: Trail, caught: Caught, successor: Call) -> Steps[None]:
         target=call.id,
         resolutions=entry.resolutions if entry else 0,
         then=(successor.slot, trail.failures.get(successor.slot, 0)),
-        tentative=bystander or stored[-1] is None,
+        tentative=bystander or cleaning_up,
+        prints=call.arguments.prints if same_key else {},
+        elapsed=round(max(now - trail.record.updated, 0), 3),
         result=json.dumps(stored),
     ).to(DONE, now, describe(errors[-1]))
     if (yield from save(failure)):
@@ -98,19 +110,12 @@ def _record(trail: Trail, caught: Caught, successor: Call) -> Steps[None]:
         del trail.caught[call.slot]
 
 
-def due(trail: Trail, call: Call) -> Steps[Handled | None]:
+def due(trail: Trail, call: Call) -> Handled | None:
     """The recorded failure that this call must repeat, if any."""
-    queue = trail.handled[call.slot]
-    while queue:
-        handled = queue[0]
-        if handled.is_due(trail):
-            entry = yield from load(call.id)
-            if (entry.resolutions if entry else 0) <= handled.record.resolutions:
-                return handled
-            yield from _void(trail, handled.record, "resolved")
-        if queue and queue[0] is handled:
-            del queue[0]
-    return None
+    queue = trail.handled.get(call.slot, [])
+    while queue and not queue[0].is_due(trail, call):
+        del queue[0]
+    return queue[0] if queue else None
 
 
 def repeat(trail: Trail, call: Call, handled: Handled) -> Steps[None]:
@@ -123,10 +128,10 @@ def repeat(trail: Trail, call: Call, handled: Handled) -> Steps[None]:
     log.info("Raising again what run %r caught from %s. %s", trail.run, failure.name, advice)
     if stored is None:
         # Only the caller's own timeout can raise the same thing, so give it the time to.
-        yield Sleep(_CANCELLATION_WAIT)
+        yield Sleep(failure.elapsed + _CANCELLATION_SLACK)
         raise Mismatch(
             f"{failure.name} was cancelled here and the run went on, but this replay did not "
-            f"cancel it. {advice}",
+            "cancel it. Run it under the same timeout as before.",
             id=id,
         )
     error = decode_error(json.dumps(stored))
@@ -139,19 +144,19 @@ def withdraw_unhandled(trail: Trail, ending: BaseException) -> Steps[None]:
     """Void the tentative failures that turned out to end the run."""
     for failure, error in trail.tentative:
         if _contains(ending, error):
-            yield from _void(trail, failure, "not handled")
-
-
-def _void(trail: Trail, failure: Record, why: str) -> Steps[None]:
-    void = failure.to(FAILED, (yield Now()), why, horizon=trail.next_position)
-    yield from save(void)
-    trail.pass_over(void)
+            yield from void(trail, failure, "not handled")
 
 
 def _contains(ending: BaseException, error: BaseException) -> bool:
-    if isinstance(ending, BaseExceptionGroup) and ending is not error:
-        return any(_contains(inner, error) for inner in ending.exceptions)
-    return ending is error
+    """Whether `ending` is that error, groups it, or was raised from it."""
+    waiting, seen = [ending], set()
+    while waiting and waiting[-1] is not error:
+        one = waiting.pop()
+        if id(one) not in seen:
+            seen.add(id(one))
+            waiting += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+            waiting += [one.__cause__] if one.__cause__ else ()
+    return bool(waiting)
 
 
 def describe(error: BaseException) -> str:

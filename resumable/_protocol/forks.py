@@ -51,8 +51,10 @@ def fork(id: str, value: Any) -> Steps[str]:
         children=len(records),
         **_fields(run, "kind", "name", "prints", "omitted", "args"),
     ).to(WAITING, now, f"forked from {run.run} at {entry.name}")
-    yield Commit([put(record) for record in (branch, *records)], sync=True)  # or a twin won
-    return run_id
+    writes = [put(record) for record in (branch, *records)]
+    if run.state == DONE:  # touch it, so that a prune under way spares what the branch needs
+        writes.append(put(run.to(DONE, now)))
+    return run_id if (yield Commit(writes, sync=True)) else (yield from fork(id, value))
 
 
 def _fields(record: Record, *names: str) -> dict[str, Any]:

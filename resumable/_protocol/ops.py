@@ -73,6 +73,10 @@ class MayWait(NamedTuple):
     """Gives False where sleeping would block the event loop that other calls need."""
 
 
+class Cancelling(NamedTuple):
+    """Gives whether a cancellation of the calling task is still unwinding."""
+
+
 class Invoke(NamedTuple):
     """Runs user code, with `trail` as the scope of its calls. Gives an Outcome."""
 

@@ -80,6 +80,7 @@ class Record(NamedTuple):
     strand: str = ""  # the task or thread that made it; empty for the parent's own
     siblings: int = 0  # rows its parent held when it was stored, so that a loss shows
     children: int = 0  # rows it held when its body last ended, for the same reason
+    parent_round: int = 0
     horizon: int | None = None  # the first position that can depend on its value
     target: str | None = None  # what it links to, was replaced by, or failed on
     origin: str | None = None  # what it is a fork of
@@ -88,6 +89,7 @@ class Record(NamedTuple):
     owner: str | None = None
     attempts: int = 0
     generation: int = 0  # of the idempotency key
+    round: int = 0  # goes up when its body may rightly make other calls than it did before
     key_used: float | None = None
     doubt: bool = False  # an earlier attempt may have happened
     ended: float | None = None  # when the doubted attempt was last possibly alive
@@ -100,6 +102,7 @@ class Record(NamedTuple):
 
     # Failures.
     then: tuple[str, int] | None = None  # the slot called next, and its failures until then
+    elapsed: float = 0  # since its run or body was entered
     tentative: bool = False  # void if this very exception goes on to end the run
 
     # Encoded values, one line each.

@@ -32,16 +32,18 @@ log = logging.getLogger("resumable")
 
 def is_inside(trail: Trail | None, run_id: str) -> bool:
     """Whether `trail` already executes that run, or a branch of it."""
+    runs = []
     while trail is not None and not trail.closed:
-        if trail.record.kind == RUN:
-            return run_id in (trail.run, trail.record.origin)
+        runs += [(trail.run, trail.record.origin)] if trail.record.kind == RUN else []
         trail = trail.outer
-    return False
+    if any(run_id == outer for outer, _ in runs[1:]):
+        raise Invalid(f"The run {run_id!r} was entered from a run inside it. Use another id.")
+    return bool(runs) and run_id in runs[0]
 
 
 def enter(run_id: str, wait: float, outer: Trail | None) -> Steps[Trail]:
     """Claim a run and read what it has recorded."""
-    if outer is not None and outer.paused:
+    if outer is not None and outer.paused and not outer.closed:
         raise Pause(list(outer.questions.values()))
     return (yield from _open((yield from _claim(run_id, wait, None)), outer))
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import Paused
-from .._values import Arguments
+from .._values import Arguments, Parameters
 from . import identity
-from .ops import Scan, Steps, each
+from .ops import Now, Scan, Steps, each, load, save
 from .records import (
     DONE,
     EFFECT,
@@ -59,8 +59,7 @@ class Declared(NamedTuple):
     kind: str
     name: str
     function: Callable[..., Any]
-    # Puts the named parameters of a call back to their stored values.
-    restore: Callable[..., tuple[tuple[Any, ...], dict[str, Any]]]
+    parameters: Parameters
     # Whether this program declares a function under a name.
     name_exists: Callable[[str], bool]
     replay_on_mismatch: bool = False
@@ -95,6 +94,12 @@ class Call:
         self.strand = strand
         self.key = key
         self.id = id  # an unkeyed call gets it from its trail
+
+    @property
+    def receiver(self) -> object:
+        """The `self` or `cls` of a method call."""
+        left_out = self.arguments.left_out
+        return left_out.get("self", left_out.get("cls"))
 
 
 class Ahead(NamedTuple):
@@ -133,6 +138,8 @@ class Trail:
         self.caught: dict[str, Caught] = {}  # slot -> failures that nothing has followed yet
         self.handled: dict[str, list[Handled]] = {}
         self.failures: dict[str, int] = {}  # slot -> times it has raised in this execution
+        self.failed_on: dict[str, object] = {}  # slot -> the `self` of its failed call
+        self.drift: tuple[str, Exception] | None = None  # the slot that was due, and the error
         self.tentative: list[tuple[Record, BaseException]] = []
 
         self.paused = False
@@ -171,9 +178,14 @@ class Trail:
     def place(self, id: str, **fields: Any) -> Record:
         """A new record at the end of this trail."""
         self.next_position += 1
-        position = self.next_position - 1
         return Record(
-            id, parent=self.id, run=self.run, position=position, siblings=self.rows, **fields
+            id,
+            parent=self.id,
+            run=self.run,
+            position=self.next_position - 1,
+            siblings=self.rows,
+            parent_round=self.record.round,
+            **fields,
         )
 
     def pass_over(self, failure: Record) -> None:
@@ -209,26 +221,32 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
         most_siblings = max(most_siblings, record.siblings)
         found.rows += 1
         found.next_position = max(found.next_position, record.position + 1)
+        expected = record.parent_round == trail.record.round
         if (record.kind, record.state) == (QUESTION, WAITING):
             found.asked_before.append(record.id)
         if record.kind == FAILURE:
-            failures.append(record)
+            failures.extend([record] if expected else [])
         elif record.slot:
             linked = record.target if record.state == LINKED else None
             found.recorded[record.slot] = linked or record.id
             name = sys.intern(record.name)
             if record.key is not None:
                 found.keys.setdefault(record.key, []).append((name, record.slot))
-                return
-            kind = sys.intern(record.kind)
-            found.ahead[record.slot] = Ahead(record.position, kind, name, record.strand)
-            if left_no_mark(record):
-                unmarked.append(record.slot)
+            elif expected:
+                kind = sys.intern(record.kind)
+                found.ahead[record.slot] = Ahead(record.position, kind, name, record.strand)
+                unmarked.extend([record.slot] if left_no_mark(record) else [])
 
     yield from each(note, Scan(parent=trail.id))
+    failures.sort(key=lambda failure: failure.position)
+    for index, failure in enumerate(failures):
+        entry = yield from load(failure.target or "")
+        if failure.state == DONE and (entry.resolutions if entry else 0) > failure.resolutions:
+            failures[index] = yield from void(found, failure, "resolved")
+    replayed = {failure.slot for failure in failures if failure.state == DONE}
     for slot in unmarked:
-        if not (yield Scan(parent=found.recorded[slot], limit=1)):
-            del found.ahead[slot]
+        if slot not in replayed and not (yield Scan(parent=found.recorded[slot], limit=1)):
+            found.ahead.pop(slot, None)
     if trail.loaded:  # a concurrent call got there first
         return []
     check_whole(trail.record, found.rows, most_siblings)
@@ -236,4 +254,11 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
     trail.recorded, trail.ahead, trail.keys = found.recorded, found.ahead, found.keys
     trail.asked_before = found.asked_before
     trail.loaded = True
-    return sorted(failures, key=lambda failure: failure.position)
+    return failures
+
+
+def void(trail: Trail, failure: Record, why: str) -> Steps[Record]:
+    """Stop replaying a handled failure."""
+    voided = failure.to(FAILED, (yield Now()), why, horizon=trail.next_position)
+    yield from save(voided)
+    return voided

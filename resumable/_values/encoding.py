@@ -359,12 +359,13 @@ def register(cls: type[T], *, encode: Callable[[T], Any], decode: Callable[[Any]
     `encode` turns an instance into any value that can already be stored, and must give equal
     values for equal instances, because calls are compared by it. `decode` turns that back.
     Register in every process, before the first call. A subclass needs its own registration.
+    Registering a standard type that is stored anyway changes nothing.
 
         resumable.register(Money, encode=lambda m: [m.cents, m.code], decode=lambda v: Money(*v))
     """
     if not (isinstance(cls, type) and callable(encode) and callable(decode)):
         raise Invalid("Give `register` a class and two functions: `encode=` and `decode=`.")
     if cls in (str, int, float, bool, type(None), *_BUILT_IN) or scalar_tag(cls):
-        raise Invalid(f"{cls.__name__} is already stored in a fixed way. Do not register it.")
+        return  # it round-trips already, and another form would change its fingerprints
     REGISTERED[cls] = encode, decode
     _writer.cache_clear()

@@ -213,3 +213,24 @@ def test_inner_calls_replay_when_their_effect_is_tried_again_from_elsewhere(send
         outer()
     outer()
     assert fired == ["x", "tried", "x"]
+
+
+@pytest.mark.parametrize("declared", ["fail_on", "retry_on"])
+def test_an_attempt_with_other_arguments_may_make_other_inner_calls(send, fired, declared):
+    @resumable.effect(key="k", **{declared: KeyError})
+    def charge(card):
+        send("once"), send(card)
+        return {"good": "paid"}[card]
+
+    with pytest.raises(KeyError):
+        charge("bad")
+    assert (charge("good"), fired) == ("paid", ["once", "bad", "good"])
+
+
+def test_a_retry_sees_the_arguments_as_they_were_given(effect):
+    @effect(key="k", reconcile=lambda message: dict(message), retries=1)
+    def mail(message):
+        message.pop("ref")
+        raise TimeoutError
+
+    assert mail({"ref": 1}) == {"ref": 1}

@@ -205,3 +205,99 @@ def test_a_bystanders_call_does_not_make_a_failure_handled(primary, send_async, 
         asyncio.run(main())
     assert asyncio.run(main()) == "primary paid"
     assert fired == ["primary", "unrelated", "primary"]
+
+
+def test_other_arguments_under_one_key_are_something_else(fired):
+    @effect(key="k", fail_on=KeyError)
+    def charge(card):
+        fired.append(card)
+        return {"good": "paid"}[card]
+
+    def program():
+        with run("r"):
+            for card in ("bad", "worse", "good"):
+                with contextlib.suppress(KeyError):
+                    return charge(card)
+        return None
+
+    assert program() == program() == "paid"
+    assert fired == ["bad", "worse", "good"]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_one_objects_failed_call_is_not_retried_by_the_next(fired, declared):
+    class User:
+        def __init__(self, name):
+            self.name = name
+
+        @effect(fail_on=OSError if declared else (), idempotent=True)
+        def mail(self):
+            if self.name == "ann":
+                raise OSError
+            fired.append(self.name)
+
+    def program():
+        with run("r"):
+            for name in ("ann", "bob", "cy"):
+                with contextlib.suppress(OSError):
+                    User(name).mail()
+
+    for _ in range(2):
+        with contextlib.nullcontext() if declared else pytest.raises(resumable.Invalid):
+            program()
+    assert fired == (["bob", "cy"] if declared else [])
+
+
+def test_a_reworded_call_takes_the_place_of_its_handled_failure(fired):
+    @effect(on_mismatch="replay", fail_on=KeyError)
+    def mail(to, text):
+        fired.append({"bob": "bob"}[to])
+
+    for text in ("Hello", "Hi"):
+        with run("r"):
+            with pytest.raises(KeyError):
+                mail("ann", text)
+            mail("bob", text)
+    assert fired == ["bob"]
+
+
+@pytest.mark.parametrize("first_fails", [True, False])
+def test_drift_never_pays_both_the_primary_and_a_keyed_fallback(fired, first_fails):
+    @effect(fail_on=KeyError)
+    def pay(time):
+        if first_fails and time == "10:00":
+            raise KeyError
+        fired.append("primary")
+
+    fallback = effect(key="k")(lambda: fired.append("fallback"))
+    for time in ("10:00", "10:05"):
+        with contextlib.suppress(resumable.Mismatch), run("r"):
+            try:
+                pay(time)
+            except Exception:
+                fallback()
+    assert fired == (["fallback"] if first_fails else ["primary"])
+
+
+def test_cleanup_during_a_timeout_that_ends_the_run_is_no_fallback(send_async, fired):
+    @effect(idempotent=True)
+    async def slow_once():
+        fired.append("primary")
+        if len(fired) == 1:
+            timeout.reschedule(0)
+            await asyncio.sleep(30)
+        return "paid"
+
+    async def main():
+        nonlocal timeout
+        async with run("r"), asyncio.timeout(30) as timeout:
+            try:
+                return await slow_once()
+            finally:
+                await send_async("cleanup")
+
+    timeout = None
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+    assert asyncio.run(main()) == "paid"
+    assert fired == ["primary", "cleanup", "primary"]

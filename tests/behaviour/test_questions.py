@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import dataclasses
 import pickle
 
@@ -286,3 +287,32 @@ def test_a_pause_through_any_other_body_is_refused_at_once(fired):
     with pytest.raises(resumable.InDoubt):
         program()
     assert fired == ["paid"]
+
+
+def test_a_question_that_holds_a_lock_does_not_wait_for_ever(monkeypatch, fired):
+    monkeypatch.setattr("resumable._protocol.calls._DRAIN_WAIT", 0.1)
+    lock = asyncio.Lock()
+
+    async def ask():
+        async with lock:
+            await approve_async("pay")
+
+    @effect
+    async def act():
+        async with lock:
+            fired.append("acted")
+
+    async def main():
+        async with run("r"):
+            await asyncio.gather(ask(), act())
+
+    assert (len(asked(main)), fired) == (1, ["acted"])
+
+
+def test_a_task_that_outlives_a_paused_run_may_start_another(send, fired):
+    contexts = []
+    asked(in_run(lambda: contexts.append(contextvars.copy_context()) or approve("pay")))
+    with pytest.raises(Paused):
+        contexts[0].run(effect(key="k")(lambda: fired.append("late")))
+    contexts[0].run(resumable.workflow(id="w")(lambda: send("workflow")))
+    assert fired == ["workflow"]

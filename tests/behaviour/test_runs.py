@@ -69,6 +69,11 @@ def test_nested_runs_are_separate_unless_they_are_the_same(send, fired):
     assert fired == ["x", "y", "x", "x", "x"]
 
 
+def test_a_run_cannot_wait_for_itself():
+    with run("a"), run("b"), pytest.raises(Invalid, match="inside it"), run("a"):
+        pass
+
+
 def test_a_task_that_outlives_its_run_is_outside_it(send, fired):
     with run("r"):
         context = contextvars.copy_context()
@@ -213,7 +218,9 @@ class TestDrift:
             return await (asyncio.wait_for(call, 30) if style == "wait_for" else call)
 
         async def main(text):
+            unrelated = asyncio.create_task(asyncio.sleep(30))  # as in any server
             async with run("r"):
+                assert not unrelated.done()
                 if style == "in a task":
                     return await asyncio.gather(calls(text), asyncio.sleep(0.2))
                 return await calls(text)

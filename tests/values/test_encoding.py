@@ -198,9 +198,12 @@ def test_register():
     register(Debt, encode=lambda debt: debt, decode=Debt)
     with pytest.raises(Invalid, match="contains itself"):
         encode(Debt(0))
-    for cls in (dict, Decimal, "Money"):
-        with pytest.raises(Invalid):
-            register(cls, encode=str, decode=str)
+    with pytest.raises(Invalid):
+        register("Money", encode=str, decode=str)
+    for value in ({"a": 1}, Decimal(1)):
+        before = encode(value)
+        register(type(value), encode=repr, decode=str)
+        assert encode(value) == before
 
 
 def test_stripe_objects_replay_in_a_process_that_only_imported_stripe(python):
