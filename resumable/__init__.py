@@ -3,6 +3,7 @@
 from ._api.choice import fork, fork_point
 from ._api.effect import DONE, NOT_DONE, effect, idempotency_key, resolve
 from ._api.entries import history, pending
+from ._api.frameworks import forking, patch, unpatch
 from ._api.question import answer, interrupt
 from ._api.run import resume, run, workflow
 from ._errors import (
@@ -40,14 +41,17 @@ __all__ = [
     "effect",
     "fork",
     "fork_point",
+    "forking",
     "history",
     "idempotency_key",
     "interrupt",
+    "patch",
     "pending",
     "register",
     "resolve",
     "resume",
     "run",
+    "unpatch",
     "workflow",
 ]
 

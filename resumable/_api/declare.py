@@ -104,6 +104,8 @@ def decorator(target: Any, declare: Callable[[Callable[..., Any]], Declaration])
     def decorate(function: Any) -> Any:
         if isinstance(function, classmethod | staticmethod):
             return type(function)(decorate(function.__func__))
+        if not inspect.isroutine(function) and (tool := _adapted(function, decorate)) is not None:
+            return tool
         if not callable(function) or isinstance(function, type):
             raise Invalid(
                 f"Only a function can be decorated, not {function!r:.80}. Options go by keyword, "
@@ -118,6 +120,12 @@ def decorator(target: Any, declare: Callable[[Callable[..., Any]], Declaration])
         return declare(function).wrapper()
 
     return decorate if target is None else decorate(target)
+
+
+def _adapted(target: object, decorate: Callable[[Any], Any]) -> Any:
+    from .._seam.patching import adapt
+
+    return adapt(target, decorate)
 
 
 def _default_name(function: Callable[..., Any]) -> str:

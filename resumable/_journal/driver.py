@@ -21,8 +21,8 @@ T = TypeVar("T")
 class Driver:
     """One caller's session with the journal. What it owns counts as abandoned once it exits."""
 
-    def __init__(self, journal: Journal | None = None) -> None:
-        self.scope: Scope | None = None if journal else scopes.here()
+    def __init__(self, journal: Journal | None = None, scope: Scope | None = None) -> None:
+        self.scope: Scope | None = scope or (None if journal else scopes.here())
         self.journal: Journal = journal or (
             self.scope.journal if self.scope else journals.current()
         )

@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Hashable
+from typing import Any
 
 from . import location
 from .store import Store
@@ -20,6 +21,8 @@ class Journal:
         self.url = url
         self.pid = os.getpid()
         self.names: dict[tuple[str, str], Hashable] = {}  # default name -> who uses it
+        self.is_default = announce
+        self.ambient: dict[str, Any] = {}  # RESUMABLE_RUN_ID -> its scope in this process
         self.opened: Store | None = None
         self.process: str | None = None
         self._options = {"create": create, "announce": announce}

@@ -89,7 +89,7 @@ def _in_trail(trail: Trail, call: Call, procedure: Procedure) -> Steps[Any]:
             yield from drift.check_retry(trail, call)
             if call.occurrence:
                 drift.check_distinct(trail, call)
-        if not call.stored and call.slot not in trail.handled:
+        if not (call.stored or call.addressed or call.slot in trail.handled):
             if call.key is None and trail.ahead:
                 yield from drift.check_new(trail, call)
             elif call.key is not None:
@@ -107,14 +107,14 @@ def _in_trail(trail: Trail, call: Call, procedure: Procedure) -> Steps[Any]:
         raise
     except BaseException as refusal:
         drifted = trail.drift is not None and trail.drift[1] is refusal
-        _failed(trail, call, None if handled or drifted else refusal)
+        failed(trail, call, None if handled or drifted else refusal)
         raise
     value, error, _ = yield from outcome_of(_heeding_cancellation(procedure(call)))
     if error is None:
         trail.caught.pop(call.slot, None)
         return value
     if not (call.spent or is_pause(error)):
-        _failed(trail, call, error)
+        failed(trail, call, error)
     throw(error)
 
 
@@ -125,7 +125,7 @@ def _heeding_cancellation(steps: Steps[Any]) -> Steps[Any]:
     return value
 
 
-def _failed(trail: Trail, call: Call, error: BaseException | None) -> None:
+def failed(trail: Trail, call: Call, error: BaseException | None) -> None:
     trail.release(call)
     trail.failures[call.slot] = trail.failures.get(call.slot, 0) + 1
     trail.failed_on.setdefault(call.slot, call.receiver)
@@ -150,6 +150,13 @@ def _link(trail: Trail, call: Call) -> Steps[Record]:
 
 def open_trail(trail: Trail) -> Steps[None]:
     failures.expect(trail, (yield from read_trail(trail)))
+
+
+def read_and_heed(trail: Trail) -> Steps[None]:
+    """Finish opening a claimed trail. A caller that was cancelled meanwhile would never leave."""
+    if not trail.loaded:
+        yield from open_trail(trail)
+    yield Sleep(0)
 
 
 def is_pause(error: BaseException) -> bool:
@@ -235,31 +242,40 @@ def current(call: Call) -> Steps[Record | None]:
 
 def first_look(call: Call) -> Steps[Record | None]:
     """Like `current`, but trusts the trail that a call is new. Storing it will tell."""
-    return (yield from current(call)) if call.stored or call.key is not None else None
+    known_new = call.key is None and not call.stored and not call.addressed
+    return None if known_new else (yield from current(call))
 
 
 def draft(call: Call) -> Record:
     """The entry for a call that has none."""
     declared, trail = call.declared, call.trail
     if call.key is None and trail is not None:
-        strand = call.strand.name or ""
         return trail.place(
-            call.id, kind=declared.kind, name=declared.name, slot=call.slot, strand=strand
+            call.id,
+            kind=declared.kind,
+            name=declared.name,
+            slot=call.slot,
+            strand=call.strand.name or "",
+            addressed=call.addressed,
         )
     run = trail.run if trail else None
     return Record(call.id, kind=declared.kind, name=declared.name, run=run, key=call.key)
 
 
 def argument_fields(call: Call) -> dict[str, Any]:
+    if call.addressed:
+        return {}
     arguments = call.arguments
     omitted = (*arguments.left_out, *arguments.masked)
     return {"prints": arguments.prints, "omitted": omitted, "args": arguments.text}
 
 
-def store(call: Call, record: Record | None, *, sync: bool = False) -> Steps[bool]:
+def store(
+    call: Call, record: Record | None, *, also: Record | None = None, sync: bool = False
+) -> Steps[bool]:
     """Commit a call's entry with its link, provided that we still own what encloses it."""
     trail, link = call.trail, call.link
-    records = [one for one in (record, link) if one is not None]
+    records = [one for one in (also, record, link) if one is not None]
     writes = [put(one) for one in records]
     guard = trail.guard if trail else None
     saved: bool = yield Commit([*writes, guard] if guard else writes, sync)
@@ -283,7 +299,9 @@ def store(call: Call, record: Record | None, *, sync: bool = False) -> Steps[boo
 
 def replay(call: Call, record: Record) -> Any:
     """The recorded result of a finished call."""
-    drift.check_arguments(record, call)
+    call.replayed = True
+    if not call.addressed:
+        drift.check_arguments(record, call)
     check_kept(record)
     if record.result is None:
         raise Invalid(

@@ -71,7 +71,8 @@ def _locate(record: Record) -> Steps[tuple[Record, Record]]:
     if place is None or place.parent != run.id:
         raise Invalid(
             f"The {record.label} was made inside another call, which a branch would replay "
-            "without reaching it. Fork at a call that the run makes itself."
+            "without reaching it. Fork at a call that the run makes itself. In a patched "
+            "framework, give its resume call another answer inside `resumable.forking()`."
         )
     return run, place
 

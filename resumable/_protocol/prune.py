@@ -171,6 +171,8 @@ class Pruning:
             return True
         if record.state == LINKED or record.flag or _is_undone_effect(record):
             return False
+        if not self._is_old(record):  # a framework has gone on with this thread meanwhile
+            return False
         emptied = record._replace(
             version=record.version + 1,
             pruned=True,

@@ -114,9 +114,10 @@ def _expire(record: Record, now: float, horizon: int | None = None) -> Record:
 
 
 def _expired(record: Record) -> Expired:
+    how = "was dropped by its framework" if record.deadline is None else "has passed its timeout"
     return Expired(
-        f"The {record.label} got no answer before its timeout, and takes none now. Ask again "
-        "with another call, or give the question a default=.",
+        f"The {record.label} {how}, and takes no answer now. `resumable pending` lists the open "
+        "questions.",
         id=record.id,
     )
 

@@ -14,6 +14,8 @@ CHOICE: Final = "choice"
 QUESTION: Final = "question"
 STEP: Final = "step"
 RUN: Final = "run"
+SESSION: Final = "session"  # a framework's hold on one thread or invocation
+NOTE: Final = "note"  # an integration's bookkeeping
 FAILURE: Final = "failure"  # an exception that a run caught and moved on from
 
 NEW: Final = ""  # not stored yet
@@ -48,6 +50,8 @@ TRANSITIONS: Final[Mapping[str, Mapping[str, set[str]]]] = {
     STEP: _REPEATABLE,
     QUESTION: {NEW: {WAITING, DONE}, WAITING: {DONE, FAILED}, DONE: {DONE, WAITING, FAILED}},
     RUN: {**_REPEATABLE, NEW: {RUNNING, WAITING}, DONE: {RUNNING, DONE}},
+    SESSION: {**_REPEATABLE, NEW: {RUNNING}, DONE: {RUNNING}},
+    NOTE: {NEW: {DONE}, DONE: {DONE}},
     FAILURE: {NEW: {DONE}, DONE: {DONE, FAILED}},
 }
 
@@ -78,6 +82,7 @@ class Record(NamedTuple):
     slot: str = ""
     position: int = 0
     strand: str = ""  # the task or thread that made it; empty for the parent's own
+    addressed: bool = False  # a framework says which call it is, so it cannot drift
     siblings: int = 0  # rows its parent held when it was stored, so that a loss shows
     children: int = 0  # rows it held when its body last ended, for the same reason
     parent_round: int = 0
@@ -142,7 +147,7 @@ class Record(NamedTuple):
     def flag(self) -> str:
         if self.state == LINKED:
             return ""
-        if self.kind == RUN:
+        if self.kind in (RUN, SESSION):
             return "" if self.state == DONE else UNFINISHED
         doubtful = self.kind == EFFECT and self.state in (RUNNING, IN_DOUBT)
         return PENDING if doubtful or (self.kind, self.state) == (QUESTION, WAITING) else ""

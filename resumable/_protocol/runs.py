@@ -14,7 +14,6 @@ from .ops import (
     Outcome,
     Own,
     Patience,
-    Sleep,
     Steps,
     load,
     load_known,
@@ -93,17 +92,11 @@ def _check_same_workflow(record: Record, call: Call) -> None:
 def _open(record: Record, outer: Trail | None) -> Steps[Trail]:
     trail = Trail(record, record.run, Write(record.id, record.version), outer)
     trail.loaded = record.version == 1
-    opened = yield from outcome_of(_read(trail))
+    opened = yield from outcome_of(calls.read_and_heed(trail))
     if opened.error is not None:
         yield from _release(trail, opened)
         throw(opened.error)
     return trail
-
-
-def _read(trail: Trail) -> Steps[None]:
-    if not trail.loaded:
-        yield from calls.open_trail(trail)
-    yield Sleep(0)  # a caller that was cancelled meanwhile will never leave the run
 
 
 def leave(trail: Trail, error: BaseException | None) -> Steps[BaseException | None]:

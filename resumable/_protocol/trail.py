@@ -74,6 +74,9 @@ class Call:
     stored = False  # whether its entry is known to exist
     spent = False  # it raised, but a repeat is a new call
     pausing = False
+    replayed = False
+    addressed = False  # see Record
+    counted = True  # a repeat after it succeeded is a new call
 
     def __init__(
         self,
@@ -124,6 +127,7 @@ class Trail:
         self.outer = outer
         self.idempotency_key: str | None = None
         self.loaded = False
+        self.sparse = False  # a framework's: calls are looked up one by one, in any order
         self.closed = False
         self.rows = 0
         self.next_position = 0
@@ -153,9 +157,11 @@ class Trail:
             return
         declared = call.declared
         call.likeness = identity.of_arguments(declared.kind, declared.name, call.arguments.prints)
-        call.occurrence = self.occurrences.get(call.likeness, 0)
-        while (slot := identity.of_occurrence(call.likeness, call.occurrence)) in self.taken:
+        call.occurrence = self.occurrences.get(call.likeness, 0) if call.counted else 0
+        slot = identity.of_occurrence(call.likeness, call.occurrence)
+        while call.counted and slot in self.taken:
             call.occurrence += 1
+            slot = identity.of_occurrence(call.likeness, call.occurrence)
         self.occurrences[call.likeness] = call.occurrence + 1
         self.occupy(call, slot)
 
@@ -232,7 +238,7 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
             name = sys.intern(record.name)
             if record.key is not None:
                 found.keys.setdefault(record.key, []).append((name, record.slot))
-            elif expected:
+            elif expected and not record.addressed:
                 kind = sys.intern(record.kind)
                 found.ahead[record.slot] = Ahead(record.position, kind, name, record.strand)
                 unmarked.extend([record.slot] if left_no_mark(record) else [])

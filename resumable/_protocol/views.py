@@ -17,9 +17,11 @@ from .records import (
     FAILURE,
     IN_DOUBT,
     LINKED,
+    NOTE,
     PENDING,
     RUN,
     RUNNING,
+    SESSION,
     WAITING,
     Record,
 )
@@ -98,7 +100,7 @@ def children_of(parent: Record) -> Steps[list[Record]]:
 
 def may_have_children(record: Record) -> bool:
     """False where a call is known to have made none. A run's own calls do not count."""
-    if record.kind in (RUN, FAILURE):
+    if record.kind in (RUN, FAILURE, NOTE):
         return False
     plain_path = record.state == DONE and record.attempts == 1 and not record.events
     return bool(record.children) or not plain_path
@@ -121,7 +123,7 @@ def timeline(parent: Record, depth: int = 0) -> Steps[list[tuple[int, Record]]]:
 def history(run_id: str) -> Steps[list[Entry]]:
     run = yield from load(identity.of_run(run_id))
     lines = (yield from timeline(run)) if run else []
-    return [view(record) for _, record in lines if record.kind != FAILURE]
+    return [view(record) for _, record in lines if record.kind not in (FAILURE, SESSION)]
 
 
 def pending() -> Steps[list[Record]]:

@@ -1,0 +1,33 @@
+"""`patch`, `unpatch` and `forking`. The seam behind them is loaded when they are first used."""
+
+from contextlib import AbstractContextManager
+
+
+def patch(*frameworks: str) -> None:
+    """Make apps on the named frameworks keep the contract, with no other change.
+
+    With no name, patches every supported framework that is installed. Works before or after the
+    framework is imported, and twice. If a framework has changed so that a hook no longer fits,
+    raises `Invalid` and patches nothing.
+    """
+    from .._seam import patching
+
+    patching.patch(frameworks)
+
+
+def unpatch(*frameworks: str) -> None:
+    """Restore the stock behaviour of the named frameworks, or of all."""
+    from .._seam import patching
+
+    patching.unpatch(frameworks)
+
+
+def forking() -> AbstractContextManager[None]:
+    """Ask for a branch of a patched framework's run.
+
+    Inside this block, the framework's own resume call may give another answer to a pause that
+    has one. Outside it, that cannot be told from a mistake, and is refused.
+    """
+    from .._seam import intent
+
+    return intent.forking()

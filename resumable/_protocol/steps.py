@@ -1,0 +1,168 @@
+"""What frameworks record: sessions, their steps and questions, and notes.
+
+A framework knows which of its steps is which, so these calls carry an address and never drift.
+"""
+
+from typing import Any, NamedTuple
+
+from .._errors import Busy
+from .._values import decode, encode
+from . import calls, choices, failures, identity
+from .ops import Alive, Commit, Now, Own, Patience, Steps, load, load_given, outcome_of, save, throw
+from .records import DONE, FAILED, NOTE, RUN, RUNNING, RUNS, WAITING, Record, put
+from .rows import Write
+from .trail import Call, Trail
+
+
+class Held(NamedTuple):
+    """An open session."""
+
+    call: Call
+    trail: Trail
+    run: Record | None  # its run, if we hold that too
+
+
+def unentered(run_id: str) -> Trail:
+    """The trail of a run that the framework names, and no `with run():` has entered."""
+    trail = Trail(Record(identity.of_run(run_id), parent=RUNS, kind=RUN, run=run_id), run_id, None)
+    trail.loaded = trail.sparse = True
+    return trail
+
+
+def perform(call: Call, procedure: calls.Procedure) -> Steps[Any]:
+    """In a body, a step is a call like any other. In a session, the framework decides what
+    follows a failure or a pause, so neither is replayed or spread."""
+    trail = call.trail
+    assert trail is not None
+    if not trail.sparse:
+        return (yield from calls.perform(call, procedure))
+    trail.take(call)
+    value, error, _ = yield from outcome_of(procedure(call))
+    if error is not None:
+        trail.release(call)
+        throw(error)
+    return value
+
+
+def step(call: Call) -> Steps[Any]:
+    return perform(call, choices.run)
+
+
+def recorded(trail: Trail, slot: str) -> Steps[Record | None]:
+    """A finished step, looked up without being called."""
+    record = yield from load(identity.of_slot(trail.id, slot))
+    if record is None or record.state != DONE:
+        return None
+    calls.check_kept(record)
+    return record
+
+
+def hold(wait: float, call: Call) -> Steps[Held]:
+    """Claim a session, waiting for a live holder."""
+    outer = call.trail
+    assert outer is not None
+    patience = Patience(wait)
+    while True:
+        record = yield from calls.current(call)
+        if record is not None and record.state == RUNNING and (yield Alive(record.owner)):
+            if not (yield from patience.wait()):
+                raise Busy(
+                    f"Another caller is executing {record.name} in run {record.run!r}. Try again "
+                    "when it has finished or paused.",
+                    id=record.id,
+                )
+            continue
+        now, owner = (yield Now()), (yield Own())
+        run = None
+        if outer.record.version == 0:
+            outer.next_position = int(now * 1000)  # many processes add sessions to such a run
+            run = yield from _mirror(outer.record, now, owner)
+        record = record or calls.draft(call)
+        crashed = record.state == RUNNING
+        attempts = record.attempts + 1
+        event = "its owner died" if crashed else ""
+        mine = record.to(RUNNING, now, event, owner=owner, attempts=attempts, pruned=False)
+        if (yield from calls.store(call, mine, also=run)):
+            break
+    trail = calls.inner_trail(call, mine, fresh=not crashed)
+    trail.guard, trail.sparse = Write(mine.id, mine.version), True
+    # A thread can be long, so its steps are counted again only if its last holder could not.
+    trail.rows, trail.next_position = mine.children, mine.horizon or 0
+    held = Held(call, trail, run)
+    opened = yield from outcome_of(calls.read_and_heed(trail))
+    if opened.error is not None:
+        yield from release(held, opened.error, paused=False, counted=not crashed)
+        throw(opened.error)
+    return held
+
+
+def _mirror(run: Record, now: float, owner: str) -> Steps[Record | None]:
+    """Let a run that nobody is executing show the state of its session."""
+    run = (yield from load(run.id)) or run
+    if run.name or (run.state == RUNNING and (yield Alive(run.owner))):
+        return None
+    return run.to(RUNNING, now, owner=owner, attempts=run.attempts + 1, pruned=False)
+
+
+def release(
+    held: Held, error: BaseException | None, *, paused: bool, counted: bool = True
+) -> Steps[None]:
+    call, trail, run = held
+    trail.closed = True
+    paused = paused or (error is not None and calls.is_pause(error))
+    state = WAITING if paused else DONE if error is None else FAILED
+    event = failures.describe(error) if error is not None and state == FAILED else ""
+    if error is not None and call.trail is not None:
+        calls.failed(call.trail, call, None if paused or call.trail.sparse else error)
+    now, record = (yield Now()), trail.record
+    children = max(record.children, trail.rows)
+    if counted:
+        ended = record.to(state, now, event, children=children, horizon=trail.next_position)
+    else:  # stay crashed, so that the next holder counts
+        ended = record.to(RUNNING, now, owner=None)
+    if run is None or not (yield Commit([put(ended), put(run.to(state, now, event))])):
+        yield from save(ended)
+
+
+def ask(prompt: Any, expects: str, call: Call) -> Steps[Record]:
+    """The question at this address, stored first if it is new."""
+    while (record := (yield from calls.current(call))) is None:
+        draft = calls.draft(call)
+        asked = draft.to(WAITING, (yield Now()), prompt=encode(prompt), expects=expects)
+        if (yield from calls.store(call, asked)):
+            return asked
+    calls.check_kept(record)
+    return record
+
+
+def withdraw(id: str, why: str) -> Steps[bool]:
+    """Close a question that nothing waits for any more. False if it is not open."""
+    while (record := (yield from load_given(id))).state == WAITING:
+        if (yield from save(record.to(FAILED, (yield Now()), f"withdrawn: {why}", deadline=None))):
+            return True
+    return False
+
+
+def reopen(id: str, why: str) -> Steps[None]:
+    """Reject an answer that turned out to be unusable, before anything acted on it."""
+    record = yield from load_given(id)
+    if record.state == DONE and record.horizon is None:
+        event = f"answer rejected: {why}"
+        yield from save(record.to(WAITING, (yield Now()), event, result=None, by=None))
+
+
+def read_note(name: str, key: str) -> Steps[Any]:
+    record = yield from load(identity.of_key(NOTE, name, key))
+    return None if record is None else decode(record.result or "")
+
+
+def write_note(name: str, key: str, value: Any, *, replace: bool) -> Steps[Any]:
+    """Store a note, unless there is one and it is not to be replaced. Returns what stands."""
+    result = encode(value)
+    record = Record(identity.of_key(NOTE, name, key), kind=NOTE, name=name)
+    while True:
+        stored = yield from load(record.id)
+        if stored is not None and (not replace or stored.result == result):
+            return decode(stored.result or "")
+        if (yield from save((stored or record).to(DONE, (yield Now()), result=result))):
+            return value

@@ -1,0 +1,47 @@
+"""All that a framework integration may use of the core. See docs/integrations.md."""
+
+from .._protocol.trail import Pause
+from .._values import decode_error, digest, encode_error, fingerprint
+from .intent import is_forking, journal_is_default
+from .modes import blocking, call, is_blocking
+from .patching import Hook, Integration
+from .places import Place, Session, current_place, open_session
+from .records import (
+    Question,
+    answer,
+    is_storable,
+    note,
+    pin,
+    put_note,
+    question,
+    reopen,
+    withdraw,
+)
+
+__all__ = [
+    "Hook",
+    "Integration",
+    "Pause",
+    "Place",
+    "Question",
+    "Session",
+    "answer",
+    "blocking",
+    "call",
+    "current_place",
+    "decode_error",
+    "digest",
+    "encode_error",
+    "fingerprint",
+    "is_blocking",
+    "is_forking",
+    "is_storable",
+    "journal_is_default",
+    "note",
+    "open_session",
+    "pin",
+    "put_note",
+    "question",
+    "reopen",
+    "withdraw",
+]

@@ -1,0 +1,62 @@
+"""Integrations write their logic once, as coroutines. `blocking` runs one for a sync caller."""
+
+import inspect
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from .._journal.driver import Driver
+from .._journal.scope import Scope, running_loop
+from .._protocol.ops import Steps
+
+T = TypeVar("T")
+
+
+class _Mode(threading.local):
+    # The loop, or None, that was running when `blocking` began. Code that starts a loop of its
+    # own further down is async again.
+    under: object = NotImplemented
+
+
+_mode = _Mode()
+
+
+def is_blocking() -> bool:
+    """Whether this coroutine is being run by `blocking`, and so must not suspend."""
+    return _mode.under is running_loop()
+
+
+def blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only this seam, on this thread, with no event loop."""
+    outer, _mode.under = _mode.under, running_loop()
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    finally:
+        _mode.under = outer
+    coroutine.close()
+    raise RuntimeError("A coroutine run by `blocking` awaited something outside the seam.")
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a framework function that is sync under `blocking`, and may be async otherwise."""
+    result = function(*args, **kwargs)
+    return await result if not is_blocking() and inspect.iscoroutine(result) else result
+
+
+def driver_for(scope: Scope | None = None) -> Driver:
+    if is_blocking():
+        return Driver(scope=scope)
+    from .._journal.async_driver import AsyncDriver
+
+    return AsyncDriver(scope=scope)
+
+
+async def run_on(driver: Driver, steps: Steps[T]) -> T:
+    return driver.run(steps) if is_blocking() else await driver.run_async(steps)  # type: ignore[attr-defined]
+
+
+async def perform(steps: Steps[T], scope: Scope | None = None) -> T:
+    with driver_for(scope) as driver:
+        return await run_on(driver, steps)

@@ -1,0 +1,178 @@
+"""Finding integrations, checking their hooks, and putting them in and out."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import pkgutil
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from .._errors import Invalid
+from .._protocol.calls import PAUSES
+from .._values import INJECTED
+
+_GROUP = "resumable.integrations"
+
+
+class Hook(NamedTuple):
+    """Wraps `target`, written "module:Class.method", as `wrapper(wrapped, instance, args, kwargs)`.
+
+    `parameters` are the names that the target must take, in that order. With no wrapper, the
+    target is only checked.
+    """
+
+    target: str
+    wrapper: Callable[..., Any] | None = None
+    parameters: tuple[str, ...] = ()
+
+
+class Integration(NamedTuple):
+    """What an entry point names. Its module must not import the framework.
+
+    The fields written "module:name" are imported when they are needed.
+    """
+
+    name: str
+    # Distribution -> the oldest and newest version tested. The first must be installed.
+    tested: Mapping[str, tuple[str, str]]
+    hooks: str  # a function that returns the Hooks
+    probes: str = ""  # the probes for `resumable conformance`
+    setup: str = ""  # a function that returns a context manager, open for as long as the patch
+    adapt: str = ""  # adapt(target, decorate) gives a tool object a decorated function, or None
+    packages: tuple[str, ...] = ()  # whose objects `adapt` is asked about
+    injected: tuple[str, ...] = ()  # "module.Class" of arguments to leave out of identities
+    pauses: tuple[str, ...] = ()  # the exceptions with which the framework pauses
+
+    def installed(self) -> dict[str, str]:
+        """The versions found, or nothing if the framework is missing."""
+        found = {}
+        for distribution in self.tested:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                found[distribution] = metadata.version(distribution)
+        return found if next(iter(self.tested)) in found else {}
+
+
+_lock = threading.RLock()
+_patched: dict[str, contextlib.ExitStack] = {}
+
+
+@functools.cache
+def integrations() -> dict[str, Integration]:
+    return {point.name: point.load() for point in metadata.entry_points(group=_GROUP)}
+
+
+def chosen(names: tuple[str, ...]) -> list[Integration]:
+    """The named integrations, or all whose framework is installed."""
+    if not names:
+        return [one for one in integrations().values() if one.installed()]
+    for name in names:
+        if not _known(name).installed():
+            raise Invalid(
+                f"{next(iter(_known(name).tested))} is not installed. In resumable's source "
+                f'folder, run: pip install ".[{name}]"'
+            )
+    return [_known(name) for name in dict.fromkeys(names)]
+
+
+def _known(name: str) -> Integration:
+    if not isinstance(name, str) or name not in integrations():
+        known = ", ".join(sorted(integrations())) or "none, as resumable is not installed"
+        raise Invalid(f"There is no integration named {name!r:.80}. Known: {known}.")
+    return integrations()[name]
+
+
+def patch(names: tuple[str, ...]) -> None:
+    with _lock, contextlib.ExitStack() as on_failure:
+        for integration in chosen(names):
+            if integration.name not in _patched:
+                _patched[integration.name] = _install(integration)
+                on_failure.callback(unpatch, (integration.name,))
+        on_failure.pop_all()
+
+
+def unpatch(names: tuple[str, ...]) -> None:
+    with _lock:
+        for name in [_known(name).name for name in names] or reversed(list(_patched)):
+            if name in _patched:
+                _patched.pop(name).close()
+
+
+def _install(integration: Integration) -> contextlib.ExitStack:
+    found = integration.installed()
+    with contextlib.ExitStack() as undo:
+        try:
+            for distribution, version in found.items():
+                if _release(version) < _release(integration.tested[distribution][0]):
+                    raise TypeError(f"{distribution} is too old")
+            hooks = pkgutil.resolve_name(integration.hooks)()
+            for owner, name, wrapper in [_checked(hook) for hook in hooks]:
+                if wrapper is not None:
+                    undo.enter_context(_wrapped(owner, name, wrapper))
+            for pause in map(pkgutil.resolve_name, integration.pauses):
+                PAUSES.append(pause)
+                undo.callback(PAUSES.remove, pause)
+            if integration.setup:
+                undo.enter_context(pkgutil.resolve_name(integration.setup)())
+        except (ImportError, AttributeError, TypeError) as error:
+            versions = "; ".join(
+                f"{name} {version} is installed, and {' to '.join(integration.tested[name])} "
+                "are tested"
+                for name, version in found.items()
+            )
+            raise Invalid(
+                f"Cannot patch {integration.name}, so nothing was patched: {error}. {versions}. "
+                "Install a tested version, or upgrade resumable."
+            ) from error
+        INJECTED.update(integration.injected)
+        return undo.pop_all()
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+
+
+def _checked(hook: Hook) -> tuple[Any, str, Callable[..., Any] | None]:
+    module, _, path = hook.target.partition(":")
+    *parents, name = path.split(".")
+    owner = functools.reduce(getattr, parents, importlib.import_module(module))
+    target = getattr(owner, name)
+    if hook.parameters:
+        taken = [one for one in inspect.signature(target).parameters if one in hook.parameters]
+        if taken != list(hook.parameters):
+            raise TypeError(f"{hook.target} no longer takes ({', '.join(hook.parameters)})")
+    return owner, name, hook.wrapper
+
+
+@contextlib.contextmanager
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    import wrapt
+
+    active, inherited = True, name not in vars(owner)
+    original = inspect.getattr_static(owner, name)
+    ours = wrapt.FunctionWrapper(original, wrapper, enabled=lambda: active)
+    setattr(owner, name, ours)
+    try:
+        yield
+    finally:
+        # If a tracer has wrapped ours since, or someone holds a reference, it just goes quiet.
+        active = False
+        if vars(owner).get(name) is ours:
+            delattr(owner, name) if inherited else setattr(owner, name, original)
+
+
+def adapt(target: object, decorate: Callable[[Any], Any]) -> Any:
+    """A framework's tool object with its function decorated, or None if `target` is not one."""
+    packages = {cls.__module__.partition(".")[0] for cls in type(target).__mro__}
+    for integration in integrations().values():
+        if integration.adapt and packages.intersection(integration.packages):
+            INJECTED.update(integration.injected)
+            adapted = pkgutil.resolve_name(integration.adapt)(target, decorate)
+            if adapted is not None:
+                return adapted
+    return None

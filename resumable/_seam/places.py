@@ -1,0 +1,169 @@
+"""Where steps are recorded: in a framework's session, or inside another call."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+from .._journal import journal as journals
+from .._journal import scope as scopes
+from .._journal.driver import Driver
+from .._journal.scope import Scope
+from .._protocol import identity, steps
+from .._protocol.records import QUESTION, SESSION, STEP
+from .._protocol.trail import Call, Declared
+from .._values import Arguments, Parameters, check_id, decode, describe, digest
+from .modes import blocking, driver_for, is_blocking, perform, run_on
+from .records import Question, as_question
+
+log = logging.getLogger("resumable")
+
+T = TypeVar("T")
+
+_NO_PARAMETERS = Parameters(lambda: None)
+_warned: set[str] = set()
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _prints(key: str) -> dict[str, str]:
+    return {"address": digest(key)}
+
+
+class Place:
+    """Records steps and questions under addresses that the framework gives: a name and a key.
+
+    An address is one entry, however often it is used. With `counted`, each use that succeeds
+    moves on to the next entry, as the calls of a loop do.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        assert scope.trail is not None
+        self._scope, self._trail = scope, scope.trail
+        self.id = scope.trail.id
+        self.run = scope.trail.run
+
+    def _call(self, kind: str, name: str, key: str, counted: bool, body: Any = None) -> Call:
+        declared = Declared(kind, name, body, _NO_PARAMETERS, bool)
+        arguments = Arguments(_prints(key), "", {}, (), {})
+        call = Call(declared, (), {}, arguments, self._trail, self._scope.strand)
+        call.addressed, call.counted = True, counted
+        return call
+
+    async def step(
+        self,
+        name: str,
+        key: str,
+        body: Callable[[], Coroutine[Any, Any, T]],
+        *,
+        save: Callable[[T], Any] = _same,
+        load: Callable[[Any], T] = _same,
+        counted: bool = False,
+    ) -> T:
+        """Run `body` unless it has returned before. Decorated calls inside it belong to it.
+
+        `save` turns its result into a storable value, and `load` turns that back on a replay.
+        A body that raises or dies runs again. An `@interrupt` with no answer raises `Pause`.
+        """
+        live: list[T] = []
+
+        async def saved() -> Any:
+            live.append(await body())
+            return save(live[0])
+
+        function = (lambda: blocking(saved())) if is_blocking() else saved
+        call = self._call(STEP, name, key, counted, function)
+        stored = await perform(steps.step(call), self._scope)
+        return live[0] if live and not call.replayed else load(stored)
+
+    async def recorded(self, name: str, key: str, default: Any = None) -> Any:
+        """What `save` gave for the first step at an address, or `default` if it has not ended."""
+        slot = identity.of_occurrence(identity.of_arguments(STEP, name, _prints(key)), 0)
+        record = await perform(steps.recorded(self._trail, slot), self._scope)
+        return default if record is None else decode(record.result or "")
+
+    async def ask(
+        self, name: str, key: str, prompt: Any, *, answer: Any = Any, counted: bool = False
+    ) -> Question:
+        """Show one of the framework's own pauses in `pending()`, or return it as it stands."""
+        call = self._call(QUESTION, name, key, counted)
+        ask = partial(steps.ask, prompt, describe(answer))
+        return as_question(await perform(steps.perform(call, ask), self._scope))
+
+
+class Session(Place):
+    """A framework's hold on one thread or invocation. One caller has it at a time."""
+
+    def __init__(self, driver: Driver, held: steps.Held) -> None:
+        super().__init__(scopes.opened(driver.journal, driver.lock, held.trail, None))
+        self._held = held
+        self._let_go = weakref.finalize(self, journals.let_go, held.trail.record.owner or "")
+
+    @property
+    def is_new(self) -> bool:
+        """Whether nobody has opened this session before."""
+        return self._trail.record.version == 1
+
+    async def close(self, error: BaseException | None = None, *, paused: bool = False) -> None:
+        """Let others in. After an error, a `counted` session is opened again by the next try."""
+        if not self._trail.closed:
+            try:
+                await perform(steps.release(self._held, error, paused=paused), self._scope)
+            finally:
+                self._let_go()
+
+
+def current_place() -> Place | None:
+    """The step, body or run that the caller is in."""
+    scope = scopes.here()
+    return Place(scope) if scope and scope.trail and not scope.trail.closed else None
+
+
+async def open_session(
+    name: str, key: str, *, run: str | None = None, counted: bool = False, wait: float = 60
+) -> Session | None:
+    """Hold the session at an address, waiting up to `wait` seconds before raising `Busy`.
+
+    It lies in the run `run`, if the framework has an identity such as a thread id. Otherwise it
+    lies where the caller is, or else in RESUMABLE_RUN_ID. With none of those, this warns once
+    and returns None, and the app must run as it does on stock.
+    """
+    place = Place(_unentered(run)) if run is not None else current_place() or _ambient_place()
+    if place is None:
+        if name not in _warned:
+            _warned.add(name)
+            log.warning(
+                "%s is running unprotected, because nothing says which piece of work this is. "
+                "Call it inside `with resumable.run(id):`, or set RESUMABLE_RUN_ID.",
+                name,
+            )
+        return None
+    call = place._call(SESSION, name, key, counted)
+    driver = driver_for(place._scope)
+    try:
+        return Session(driver, await run_on(driver, steps.perform(call, partial(steps.hold, wait))))
+    except BaseException:
+        driver.__exit__()
+        raise
+
+
+def _unentered(run_id: str) -> Scope:
+    here = scopes.here()
+    journal = here.journal if here else journals.current()
+    trail = steps.unentered(check_id(run_id, "run id"))
+    return scopes.opened(journal, threading.RLock(), trail, None)
+
+
+def _ambient_place() -> Place | None:
+    run_id = os.environ.get("RESUMABLE_RUN_ID")
+    if not run_id:
+        return None
+    scope = _unentered(run_id)
+    return Place(scope.journal.ambient.setdefault(run_id, scope))

@@ -1,0 +1,72 @@
+"""Questions by id, and notes."""
+
+from typing import Any, NamedTuple
+
+from .._errors import Invalid
+from .._protocol import questions, steps, views
+from .._protocol.ops import Steps, load_given
+from .._protocol.records import Record
+from .._values import encode
+from .modes import perform
+
+
+class Question(NamedTuple):
+    """`state` is "waiting", "done" (answered with `value`) or "failed" (expired or withdrawn)."""
+
+    id: str
+    state: str
+    prompt: Any
+    value: Any
+
+
+def as_question(record: Record) -> Question:
+    entry = views.view(record)
+    return Question(entry.id, entry.state, entry.prompt, entry.result)
+
+
+def _observe(id: str) -> Steps[Record]:
+    return (yield from views.observed((yield from load_given(id))))
+
+
+async def question(id: str) -> Question:
+    """A question as it stands, whether `Place.ask` or an `@interrupt` asked it."""
+    return as_question(await perform(_observe(id)))
+
+
+async def answer(id: str, value: Any) -> bool:
+    """As `resumable.answer`."""
+    return await perform(questions.answer(id, value, None))
+
+
+async def withdraw(id: str, why: str) -> bool:
+    """Close a question that the framework has dropped. False if it was no longer open."""
+    return await perform(steps.withdraw(id, why))
+
+
+async def reopen(id: str, why: str) -> None:
+    """Reject an answer that the framework cannot use. Nothing may have acted on it."""
+    await perform(steps.reopen(id, why))
+
+
+async def note(name: str, key: str) -> Any:
+    """A note's value, or None. Notes are small bookkeeping: never shown, and never pruned."""
+    return await perform(steps.read_note(name, key))
+
+
+async def pin(name: str, key: str, value: Any) -> Any:
+    """Store a note unless it exists. Returns the value that stands."""
+    return await perform(steps.write_note(name, key, value, replace=False))
+
+
+async def put_note(name: str, key: str, value: Any) -> None:
+    """Store a note, replacing any other."""
+    await perform(steps.write_note(name, key, value, replace=True))
+
+
+def is_storable(value: Any) -> bool:
+    """Whether the journal can hold a value as it is."""
+    try:
+        encode(value)
+    except Invalid:
+        return False
+    return True

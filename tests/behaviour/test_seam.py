@@ -1,0 +1,117 @@
+import asyncio
+import gc
+import logging
+
+import pytest
+
+import resumable
+from resumable import Busy, history, pending
+from resumable import _seam as seam
+
+
+@pytest.fixture(params=[seam.blocking, asyncio.run], ids=["blocking", "async"])
+def go(request):
+    return request.param
+
+
+async def invoke(*functions, key="input", **where):
+    session = await seam.open_session("app", key, **where)
+    try:
+        results = [
+            await session.step("node", str(n), lambda f=f: seam.call(f))
+            for n, f in enumerate(functions)
+        ]
+    except BaseException as error:
+        await session.close(error)
+        raise
+    await session.close()
+    return results
+
+
+def test_a_step_that_returned_never_runs_again_and_one_that_raised_does(go, send, fired):
+    divisors = [1, 0]
+    nodes = (lambda: fired.append("plain"), lambda: (send("a"), 1 / divisors.pop()))
+    with pytest.raises(ZeroDivisionError):
+        go(invoke(*nodes, run="t"))
+    assert go(invoke(*nodes, run="t")) == go(invoke(*nodes, run="t")) == [None, ("a#2", 1)]
+    assert [(e.kind, e.state) for e in history("t")] == [("step", "done")] * 2 + [
+        ("effect", "done")
+    ]
+    go(invoke(nodes[0], run="other"))
+    assert fired == ["plain", "a", "plain"]
+
+
+def test_counted_sessions_take_their_identity_from_the_run_or_the_environment(
+    go, fired, monkeypatch
+):
+    def twice():
+        for _ in range(2):
+            go(invoke(lambda: fired.append(1), counted=True))
+
+    monkeypatch.setenv("RESUMABLE_RUN_ID", "r")
+    twice()
+    with resumable.run("r"):
+        twice()
+    assert len(fired) == 2
+    twice()  # the third and fourth of this process
+    assert len(fired) == len(history("r")) == 4
+
+
+def test_with_no_identity_there_is_one_warning(go, caplog, request):
+    with caplog.at_level(logging.WARNING):
+        assert [go(seam.open_session(request.node.name, "")) for _ in range(2)] == [None, None]
+    assert caplog.text.count("RESUMABLE_RUN_ID") == 1
+
+
+def test_one_holder_at_a_time(go):
+    def open_session():
+        return go(seam.open_session("app", "", run="t", wait=0))
+
+    first = open_session()
+    with pytest.raises(Busy):
+        open_session()
+    go(first.close())
+    assert (first.is_new, open_session().is_new) == (True, False)
+    gc.collect()  # that one was abandoned
+    go(open_session().close())
+
+
+def test_questions_of_both_sides(go):
+    approve = resumable.interrupt(answer=bool)(lambda: "ours?")
+    with pytest.raises(seam.Pause) as pause:
+        go(invoke(approve, run="t"))
+    session = go(seam.open_session("app", "input", run="t"))
+    theirs, dropped = (go(session.ask("gate", key, f"{key}?")) for key in ("theirs", "dropped"))
+    go(session.close(paused=True))
+    assert go(seam.withdraw(dropped.id, "new input"))
+    assert [entry.prompt for entry in pending()] == ["ours?", "theirs?"]
+    resumable.answer(theirs.id, "bad")
+    go(seam.reopen(theirs.id, "unusable"))
+    assert go(seam.answer(theirs.id, "good"))
+    assert go(seam.question(theirs.id)) == (theirs.id, "done", "theirs?", "good")
+    resumable.answer(pause.value.questions[0].id, True)
+    assert go(invoke(approve, run="t")) == [True]
+
+
+def test_steps_inside_a_step_do_not_look_like_drift(go, send, fired):
+    async def node(order):
+        for name in order:
+            await seam.current_place().step("tool", name, lambda n=name: seam.call(send, n))
+        send(order)
+        raise OSError
+
+    async def main(order):
+        session = await seam.open_session("app", "", run="t")
+        with pytest.raises(resumable.Mismatch if order == "cba" else OSError):
+            await session.step("node", "", lambda: node(order))
+        await session.close()
+
+    go(main("ab")), go(main("cba"))
+    assert fired == ["a", "b", "ab", "c"]
+
+
+def test_notes(go):
+    assert go(seam.note("n", "k")) is None
+    assert [go(seam.pin("n", "k", value)) for value in (1, 2)] == [1, 1]
+    go(seam.put_note("n", "k", 3))
+    assert go(seam.note("n", "k")) == 3
