@@ -63,8 +63,12 @@ _patched: dict[str, contextlib.ExitStack] = {}
 
 
 @functools.cache
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group=_GROUP)}
+
+
 def integrations() -> dict[str, Integration]:
-    return {point.name: point.load() for point in metadata.entry_points(group=_GROUP)}
+    return {name: _known(name) for name in _entry_points()}
 
 
 def chosen(names: tuple[str, ...]) -> list[Integration]:
@@ -81,10 +85,18 @@ def chosen(names: tuple[str, ...]) -> list[Integration]:
 
 
 def _known(name: str) -> Integration:
-    if not isinstance(name, str) or name not in integrations():
-        known = ", ".join(sorted(integrations())) or "none, as resumable is not installed"
+    if not isinstance(name, str) or name not in _entry_points():
+        known = ", ".join(sorted(_entry_points())) or "none, as resumable is not installed"
         raise Invalid(f"There is no integration named {name!r:.80}. Known: {known}.")
-    return integrations()[name]
+    point = _entry_points()[name]
+    try:
+        integration: Integration = point.load()
+        return integration._replace(name=name)
+    except Exception as error:
+        raise Invalid(
+            f"The integration {name!r} cannot be loaded from {point.value}: {error}. "
+            "Upgrade or uninstall the package that provides it."
+        ) from error
 
 
 def patch(names: tuple[str, ...]) -> None:
@@ -119,7 +131,7 @@ def _install(integration: Integration) -> contextlib.ExitStack:
                 undo.callback(PAUSES.remove, pause)
             if integration.setup:
                 undo.enter_context(pkgutil.resolve_name(integration.setup)())
-        except (ImportError, AttributeError, TypeError) as error:
+        except Exception as error:  # importing a framework can raise anything
             versions = "; ".join(
                 f"{name} {version} is installed, and {' to '.join(integration.tested[name])} "
                 "are tested"
@@ -134,7 +146,9 @@ def _install(integration: Integration) -> contextlib.ExitStack:
 
 
 def _release(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+    """The leading numbers, padded so that "2", "2.0rc1" and "2.0.0" compare as equal."""
+    numbers = re.findall(r"\d+", re.split(r"[^\d.]", version.removeprefix("v"))[0])
+    return [*map(int, numbers), 0, 0, 0, 0][:4]
 
 
 def _checked(hook: Hook) -> tuple[Any, str, Callable[..., Any] | None]:
@@ -142,6 +156,8 @@ def _checked(hook: Hook) -> tuple[Any, str, Callable[..., Any] | None]:
     *parents, name = path.split(".")
     owner = functools.reduce(getattr, parents, importlib.import_module(module))
     target = getattr(owner, name)
+    if hook.wrapper and not callable(target):
+        raise TypeError(f"{hook.target} is no longer a function")
     if hook.parameters:
         taken = [one for one in inspect.signature(target).parameters if one in hook.parameters]
         if taken != list(hook.parameters):

@@ -1,8 +1,10 @@
 """`exec`."""
 
 import os
-import runpy
 import sys
+from importlib import machinery, util
+from types import ModuleType
+from typing import Any
 
 import click
 
@@ -25,14 +27,8 @@ def execute(
     is_module: bool, frameworks: tuple[str, ...], app: str, arguments: tuple[str, ...]
 ) -> None:
     """Run a script or module with its frameworks patched."""
-    from importlib.util import find_spec
-
     from ..._seam.patching import chosen
 
-    # As Python does, and in place of the folder of this command.
-    sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(app))
-    if not (find_spec(app.partition(".")[0] or "-") if is_module else os.path.exists(app)):
-        raise click.ClickException(f"There is no {'module' if is_module else 'file'} {app}.")
     if not chosen(frameworks):
         raise click.ClickException(
             "No supported framework is installed, so the app would run unprotected. Install "
@@ -40,13 +36,64 @@ def execute(
         )
     if url := click.get_current_context().meta.get("url"):
         os.environ["RESUMABLE_URL"] = url
+    if not sys.flags.safe_path:  # as Python does, and in place of the folder of this command
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(app))
+    sys.argv = ["-m" if is_module else app, *arguments]
     patch(*frameworks)
-    sys.argv = [app, *arguments]
     try:
-        if is_module:
-            runpy.run_module(app, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(app, run_name="__main__")
+        main, code = _module(app) if is_module else _script(app)
+        # For good, unlike runpy: threads and exit handlers outlive the app's last line, and still
+        # need its classes, and its folder to find the journal.
+        sys.modules["__main__"] = main
+        exec(code, vars(main))
+    except _NoApp:
+        raise
     except Exception as error:  # the app's errors are its own, and keep their traceback
-        sys.excepthook(type(error), error, error.__traceback__)
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals is globals():
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
         sys.exit(1)
+
+
+class _NoApp(click.ClickException):
+    pass
+
+
+def _script(app: str) -> tuple[ModuleType, Any]:
+    import pkgutil
+
+    path = os.path.abspath(app)
+    if not os.path.exists(app):
+        raise _NoApp(f"There is no file {app}.")
+    if finder := pkgutil.get_importer(path):  # a folder or a zip file
+        sys.path[: 0 if sys.flags.safe_path else 1] = [path]
+        return _as_main(finder.find_spec("__main__"), f"__main__.py in {app}")
+    main = ModuleType("__main__")
+    main.__file__, main.__loader__ = path, machinery.SourceFileLoader("__main__", path)
+    with open(path, "rb") as source:
+        return main, compile(source.read(), path, "exec", dont_inherit=True)
+
+
+def _module(name: str) -> tuple[ModuleType, Any]:
+    try:
+        spec = util.find_spec(name) if all(name.split(".")) else None
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # from an import in the app's own package
+        spec = None
+    if spec and spec.submodule_search_locations is not None:
+        return _module(f"{name}.__main__")
+    main, code = _as_main(spec, f"module {name}")
+    sys.argv[0] = main.__file__ or name
+    return main, code
+
+
+def _as_main(spec: Any, wanted: str) -> tuple[ModuleType, Any]:
+    if not (code := spec and spec.loader.get_code(spec.name)):
+        raise _NoApp(f"There is no {wanted}.")
+    main = ModuleType("__main__")
+    vars(main).update(
+        __spec__=spec, __loader__=spec.loader, __package__=spec.parent, __file__=spec.origin
+    )
+    return main, code
