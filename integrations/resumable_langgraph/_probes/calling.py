@@ -52,14 +52,9 @@ def _watch(saver: Any, method: str) -> None:
 
 
 def _damage(saver: Any) -> None:
-    read = saver.get_tuple
-
-    def damaged(config: Any) -> Any:
-        stored = read(config)
-        stored.checkpoint["channel_values"]["receipts"] = ["forged"]
-        return stored
-
-    saver.get_tuple = damaged
+    """Change a receipt in the stored bytes as they are read, whichever database holds them."""
+    load = saver.serde.loads_typed
+    saver.serde.loads_typed = lambda data: load((data[0], data[1].replace(b"quote@1", b"quote@9")))
 
 
 def _compiled(app: Callable[..., Any], saver: Any) -> Any:

@@ -65,7 +65,7 @@ def _as_json(report: Report) -> dict[str, Any]:
 
 
 def _show(report: Report) -> None:
-    from ..._seam.probing.plan import PROPERTIES
+    from ..._seam.probing.plan import NOT_ON_STOCK, PROPERTIES
 
     say(", ".join(f"{name} {version}" for name, version in report.versions.items()))
     rows = [("", "PROPERTY", "STOCK", "PATCHED")]
@@ -78,9 +78,7 @@ def _show(report: Report) -> None:
     _list("Skipped", patched, "skipped")
     _list("PATCHED FAILS", patched, "violated", "error")
     say()
-    if extra := sum(
-        one.stock.state == "skipped" and one.patched.state != "skipped" for one in report.results
-    ):
+    if extra := sum(one.stock == NOT_ON_STOCK for one in report.results):
         say(f"Not run on stock, for relying on the patch: {counted(extra, 'probe')}.")
     if report.error:
         say(report.error)

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from ... import configure, patch
 from ..patching import integrations
 from . import world as worlds
-from .plan import PROPERTIES, Life, Probe, Settings, Verdict
+from .plan import NOT_ON_STOCK, PROPERTIES, Life, Probe, Settings, Verdict
 from .world import Tally, World
 
 
@@ -76,7 +76,7 @@ def _try(job: Job, probe: Probe, folder: Path) -> Verdict:
         if not any(metadata.distributions(name=distribution)):
             return Verdict("skipped", f"needs {distribution}")
     if not (job.patched or probe.on_stock):
-        return Verdict("skipped", "relies on the patch")
+        return NOT_ON_STOCK
     with contextlib.ExitStack() as stack:
         variables = folder_variables(folder)
         if job.settings.environment:

@@ -78,3 +78,4 @@ class Verdict(NamedTuple):
 
 
 NOT_PLAYED = Verdict("error", "not played")
+NOT_ON_STOCK = Verdict("skipped", "relies on the patch")
