@@ -7,4 +7,18 @@ integration = Integration(
     tested={"langgraph": ("1.0.10", "1.3.6")},
     hooks="resumable_langgraph._hooks:hooks",
     probes="resumable_langgraph._probes",
+    adapt="resumable_langgraph._adapt:adapt",
+    packages=("langchain_core", "langgraph"),
+    injected=(
+        "langchain_core.callbacks.base.BaseCallbackManager",
+        "langchain_core.runnables.config.RunnableConfig",
+        "langchain_core.tools.base.InjectedToolCallId",
+        "langgraph.prebuilt.tool_node.InjectedState",
+        "langgraph.prebuilt.tool_node.InjectedStore",
+        "langgraph.prebuilt.tool_node.ToolRuntime",
+        "langgraph.runtime.Runtime",
+        "langgraph.store.base.BaseStore",
+        "resumable_langgraph._nodes.Writer",
+    ),
+    pauses=("langgraph.errors:GraphInterrupt",),
 )

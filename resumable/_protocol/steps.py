@@ -5,11 +5,11 @@ A framework knows which of its steps is which, so these calls carry an address a
 
 from typing import Any, NamedTuple
 
-from .._errors import Busy
+from .._errors import Busy, InDoubt
 from .._values import decode, encode
 from . import calls, choices, failures, identity
 from .ops import Alive, Commit, Now, Own, Patience, Steps, load, load_given, outcome_of, save, throw
-from .records import DONE, FAILED, NOTE, RUN, RUNNING, RUNS, WAITING, Record, put
+from .records import DONE, FAILED, IN_DOUBT, NOTE, RUN, RUNNING, RUNS, WAITING, Record, put
 from .rows import Write
 from .trail import Call, Trail
 
@@ -48,6 +48,21 @@ def step(call: Call) -> Steps[Any]:
     return perform(call, choices.run)
 
 
+def keep(value: Any, call: Call) -> Steps[Any]:
+    """Store a step as finished, unless it is. Then run the call's body, if any, inside it."""
+    fresh = False
+    while (record := (yield from calls.current(call))) is None:
+        record = calls.draft(call).to(DONE, (yield Now()), result=encode(value), attempts=1)
+        if fresh := (yield from calls.store(call, record)):
+            break
+    if call.declared.function is None:
+        return None
+    outcome = yield from calls.invoke(call, calls.inner_trail(call, record, fresh=fresh))
+    if outcome.error is not None:
+        throw(outcome.error)
+    return outcome.value
+
+
 def recorded(trail: Trail, slot: str) -> Steps[Record | None]:
     """A finished step, looked up without being called."""
     record = yield from load(identity.of_slot(trail.id, slot))
@@ -55,6 +70,18 @@ def recorded(trail: Trail, slot: str) -> Steps[Record | None]:
         return None
     calls.check_kept(record)
     return record
+
+
+def check_settled(trail: Trail) -> Steps[None]:
+    for caught in list(trail.caught.values()):
+        record = yield from load(caught.call.id)
+        if record is not None and record.state == IN_DOUBT:
+            raise InDoubt(
+                f"The {record.label} failed and may have happened, so its error was not passed "
+                f"to the model. Settle it with `resumable resolve {record.id}`, then resume. If "
+                "that error means that nothing happened, declare it in fail_on= or retry_on=.",
+                id=record.id,
+            ) from caught.errors[-1]
 
 
 def hold(wait: float, call: Call) -> Steps[Held]:

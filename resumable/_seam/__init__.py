@@ -9,6 +9,7 @@ from .places import Place, Session, current_place, open_session
 from .records import (
     Question,
     answer,
+    checksum,
     is_storable,
     note,
     pin,
@@ -28,6 +29,7 @@ __all__ = [
     "answer",
     "blocking",
     "call",
+    "checksum",
     "current_place",
     "decode_error",
     "digest",

@@ -50,6 +50,18 @@ class Place:
         self.id = scope.trail.id
         self.run = scope.trail.run
 
+    @property
+    def is_new(self) -> bool:
+        """Whether this is the first time that this session or step has been entered."""
+        return self._trail.record.version == 1
+
+    async def check_settled(self) -> None:
+        """Raise `InDoubt` if an effect has just failed here and may have happened.
+
+        Call it before an error becomes text for a model, whose retry would be a new effect.
+        """
+        await perform(steps.check_settled(self._trail), self._scope)
+
     def _call(self, kind: str, name: str, key: str, counted: bool, body: Any = None) -> Call:
         declared = Declared(kind, name, body, _NO_PARAMETERS, bool)
         arguments = Arguments(_prints(key), "", {}, (), {})
@@ -83,6 +95,22 @@ class Place:
         stored = await perform(steps.step(call), self._scope)
         return live[0] if live and not call.replayed else load(stored)
 
+    async def record(
+        self, name: str, key: str, value: Any, then: Callable[[], Any] | None = None
+    ) -> Any:
+        """Record, in one commit, a step that has happened. The first value at an address stands.
+
+        `then` is a coroutine function for what follows from it. It runs every time, and its
+        decorated calls belong to this step.
+        """
+
+        async def follow() -> Any:
+            return then and await then()
+
+        function = (lambda: blocking(follow())) if is_blocking() else follow
+        call = self._call(STEP, name, key, False, then and function)
+        return await perform(steps.perform(call, partial(steps.keep, value)), self._scope)
+
     async def recorded(self, name: str, key: str, default: Any = None) -> Any:
         """What `save` gave for the first step at an address, or `default` if it has not ended."""
         slot = identity.of_occurrence(identity.of_arguments(STEP, name, _prints(key)), 0)
@@ -105,11 +133,6 @@ class Session(Place):
         super().__init__(scopes.opened(driver.journal, driver.lock, held.trail, None))
         self._held = held
         self._let_go = weakref.finalize(self, journals.let_go, held.trail.record.owner or "")
-
-    @property
-    def is_new(self) -> bool:
-        """Whether nobody has opened this session before."""
-        return self._trail.record.version == 1
 
     async def close(self, error: BaseException | None = None, *, paused: bool = False) -> None:
         """Let others in. After an error, a `counted` session is opened again by the next try."""

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from blake3 import blake3
+
 from .._errors import Invalid
 from .._protocol import questions, steps, views
 from .._protocol.ops import Steps, load_given
@@ -70,3 +72,8 @@ def is_storable(value: Any) -> bool:
     except Invalid:
         return False
     return True
+
+
+def checksum(data: bytes) -> str:
+    """A digest of bytes that a framework stores."""
+    return blake3(data).hexdigest(16)

@@ -1,0 +1,124 @@
+"""One caller executes a thread at a time. Others are refused: after waiting their turn, they
+would answer the next question."""
+
+import asyncio
+import concurrent.futures
+import weakref
+from typing import Any
+
+from resumable import _seam as seam
+
+from ._runs import CURRENT, Invocation, caller
+from ._savers import check_journal, storage_of
+from ._threads import Thread
+from ._turns import Turn
+from ._values import key, likeness
+
+_holders: weakref.WeakValueDictionary[tuple[str, str], Invocation] = weakref.WeakValueDictionary()
+_HANDOVER_WAIT = 30
+
+
+async def hold(loop: Any, thread_id: str | None, input: str) -> Invocation | None:
+    """None if nothing says which piece of work this is."""
+    graph = likeness(sorted(loop.nodes))
+    if thread_id is None:
+        session = await seam.open_session("langgraph", key(graph, input), counted=True)
+        return session and Invocation(session, loop)
+    check_journal(loop.checkpointer)
+    storage = await storage_of(loop.checkpointer)
+    # A file can be reached by several paths, so its name must not keep two callers apart.
+    name = storage.name if storage.volatile else ""
+    turn = None
+    if seam.current_place() is not None:
+        turn = await Turn.open(key(thread_id, name, input))
+    session, borrowed = None, False
+    try:
+        holder, outer, wait = _holders.get((thread_id, name)), CURRENT.get(), 0
+        if holder and outer and outer.run.invocation is holder:
+            session, borrowed = holder.session, True
+        else:
+            if holder and _is_suspended(holder):
+                await _take_over(holder)
+                wait = _HANDOVER_WAIT
+            session = await seam.open_session("langgraph", name, run=thread_id, wait=wait)
+        assert session is not None
+        invocation = Invocation(
+            session, loop, await Thread.load(thread_id, storage), turn, borrowed
+        )
+    except BaseException as error:
+        if session is not None and not borrowed:
+            await session.close(error)
+        if turn is not None:
+            await turn.close(error)
+        raise
+    if not borrowed:
+        _holders[thread_id, name] = invocation
+    return invocation
+
+
+def _is_suspended(holder: Invocation) -> bool:
+    """Whether the holder is a stream that its reader has left, or is answering from its loop."""
+    if holder.ended:
+        return False
+    reader = holder.caller
+    if isinstance(reader, asyncio.Task):
+        if seam.is_blocking() or reader.get_loop() is not asyncio.get_running_loop():
+            return False
+        gone = reader.done()
+    else:
+        gone = not reader.is_alive()
+    paused = bool(holder.asked) and not holder.running and not holder.exiting
+    return reader is caller() or gone or paused
+
+
+async def _take_over(holder: Invocation) -> None:
+    loop = holder.loop
+    await _drain(loop)
+    if holder.exiting or holder.ended:
+        return
+    if loop.durability == "exit":
+        getattr(loop, "_put_exit_delta_writes", lambda: None)()
+        loop._put_checkpoint(loop.checkpoint_metadata)
+        loop._put_pending_writes()
+        loop.durability = "async"
+        await _drain(loop)
+    await release(holder, None if holder.asked else GeneratorExit(), paused=bool(holder.asked))
+
+
+async def _drain(loop: Any) -> None:
+    """Wait for the tasks and the writes that a loop has in the background."""
+    executor = loop.submit.__self__
+    while pending := [future for future in list(executor.tasks) if not future.done()]:
+        if isinstance(pending[0], concurrent.futures.Future):
+            if seam.is_blocking():
+                concurrent.futures.wait(pending, timeout=0.05)
+            else:
+                await asyncio.sleep(0.01)
+        else:
+            await asyncio.wait(pending, timeout=0.05)
+
+
+async def release(invocation: Invocation, error: BaseException | None, *, paused: bool) -> None:
+    if invocation.ended:
+        return
+    invocation.ended = True
+    thread, turn, loop = invocation.thread, invocation.turn, invocation.loop
+    try:
+        if thread is not None and invocation.begun and not invocation.inert:
+            asked = list(invocation.asked.values())
+            if error is None and not invocation.addressed:
+                await thread.withdraw("the thread has moved on", keep=asked)
+            else:
+                thread.asked = list(dict.fromkeys([*thread.asked, *asked]))
+            if error is None and turn is not None:
+                await turn.end(loop.checkpoint["id"])
+            thread.unfinished = error is not None
+            thread.paused_at = loop.checkpoint["id"] if paused else thread.paused_at
+            await thread.save()
+    finally:
+        try:
+            if not invocation.borrowed:
+                await invocation.session.close(error, paused=paused)
+        finally:
+            if turn is not None:
+                await turn.close(error)

@@ -1,0 +1,203 @@
+"""Entering and leaving LangGraph's loop, which it does once for each call of a graph."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from langgraph.errors import GraphInterrupt
+from langgraph.pregel._io import map_output_values, read_channels
+
+from resumable import Invalid
+from resumable import _seam as seam
+
+from . import _checkpoints, _holds, _starts
+from ._questions import shown
+from ._runs import ATTEMPT, CONF, CURRENT, RUN, Invocation, Run
+from ._starts import INTERRUPT, Start, configure
+from ._values import likeness
+
+_OURS = "_resumable"
+
+
+@dataclasses.dataclass
+class _Entered:
+    run: Run
+    first: Any = None  # LangGraph's `_first`, put off until the journal has been read
+
+
+def first(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    if (entered := getattr(loop, _OURS, None)) is None:
+        return wrapped(*args, **kwargs)
+    entered.first = functools.partial(wrapped, *args, **kwargs)
+    return None
+
+
+def tick(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    if (entered := getattr(loop, _OURS, None)) and entered.run.invocation.inert:
+        loop.status = "done"
+        return False
+    return wrapped(*args, **kwargs)
+
+
+async def enter(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    conf = loop.checkpoint_config[CONF]
+    if loop.is_nested:
+        if conf.get(RUN) is None:
+            return await seam.call(wrapped)
+        invocation, input = conf[RUN].invocation, ""
+    else:
+        thread_id = conf.get("thread_id") if loop.checkpointer else None
+        input = likeness(loop.input)
+        invocation = await _holds.hold(loop, None if thread_id is None else str(thread_id), input)
+        if invocation is None:
+            configure(loop, **{RUN: None})
+            return await seam.call(wrapped)
+    entered = _Entered(Run(invocation, loop))
+    setattr(loop, _OURS, entered)
+    try:
+        if loop.is_nested:
+            await _enter_subgraph(wrapped, entered)
+        elif invocation.thread is None:
+            await seam.call(wrapped)
+            _begin(entered)
+        else:
+            await _enter_thread(wrapped, entered, input)
+    except BaseException as error:
+        loop.durability = "sync"  # so that leaving stores nothing
+        try:
+            await seam.call(getattr(loop.stack, "aclose", None) or loop.stack.close)
+        finally:
+            if not loop.is_nested:
+                await _holds.release(invocation, error, paused=False)
+        raise
+    return loop
+
+
+async def _load(wrapped: Any, run: Run) -> _checkpoints.Mark | None:
+    thread, loop = run.invocation.thread, run.loop
+    with _checkpoints.watching() as seen:
+        await seam.call(wrapped)
+    if thread is None or not loop.checkpointer:
+        return None
+    save = functools.partial(run.save, loop._checkpointer_put_after_previous)
+    blocking = seam.is_blocking()
+    loop._checkpointer_put_after_previous = (
+        (lambda *a: seam.blocking(save(*a))) if blocking else save
+    )
+    mark = await _checkpoints.verified(thread.id, loop, seen)
+    run.sums = mark.sums if mark else {}
+    return mark
+
+
+def _begin(entered: _Entered) -> None:
+    run, loop = entered.run, entered.run.loop
+    configure(loop, **{RUN: run})
+    loop.updated_channels = entered.first()
+    run.start = loop.step - run.depth
+
+
+async def _enter_subgraph(wrapped: Any, entered: _Entered) -> None:
+    run, loop = entered.run, entered.run.loop
+    attempt = CURRENT.get() or loop.config[CONF][ATTEMPT]
+    input = "" if loop.input is attempt.task.input else likeness(loop.input)
+    origin = attempt.slot("graph", sorted(loop.nodes), input)
+    forks = run.invocation.fork_checkpoints
+    if (namespace := loop.config[CONF].get("checkpoint_ns")) in forks:
+        _starts.address(loop, forks[namespace])
+    _starts.begin_subgraph(run, await _load(wrapped, run), origin)
+    forks.pop(namespace, None)
+    _begin(entered)
+
+
+async def _enter_thread(wrapped: Any, entered: _Entered, input: str) -> None:
+    run, loop, invocation = entered.run, entered.run.loop, entered.run.invocation
+    if turn := invocation.turn:
+        await turn.load()
+    ended = turn and turn.checkpoint
+    invocation.addressed = bool(loop.checkpoint_config[CONF].get("checkpoint_id"))
+    wanted = ended or await _pause_to_fork(invocation)
+    if wanted:
+        _starts.address(loop, wanted)
+    mark = await _load(wrapped, run)
+    if wanted and loop.checkpoint["id"] != wanted:
+        raise Invalid(
+            f"This call refers to checkpoint {wanted}, which the thread no longer has. New work "
+            "needs a new input and a new run id."
+        )
+    at_head = not (wanted or invocation.addressed) or await _is_head(loop)
+    start = Start(run, mark, input, at_head=at_head)
+    if turn and ended and at_head and await _is_answered(invocation):
+        turn.go_on()
+    if turn and turn.leg:
+        loop.input, invocation.addressed = None, False
+    if turn and turn.checkpoint:
+        invocation.inert = True
+    else:
+        await start.decide()
+    if invocation.inert:
+        _report(loop)
+        return
+    invocation.line, invocation.begun = run.line, True
+    if turn is not None:
+        await turn.begin(run.line)
+    passed = dict(loop.checkpoint["versions_seen"].get(INTERRUPT, {}))
+    _begin(entered)
+    if start.keeps_breakpoints and not start.unmoved:
+        loop.checkpoint["versions_seen"][INTERRUPT] = passed
+
+
+async def _pause_to_fork(invocation: Invocation) -> str | None:
+    """The checkpoint that an answer inside `forking()` means, if the caller named none."""
+    input, thread = invocation.loop.input, invocation.thread
+    if invocation.addressed or not (thread and seam.is_forking() and _starts.has_answer(input)):
+        return None
+    for id in _starts.by_id(input) or ():
+        if found := await shown(invocation, id):
+            return found.checkpoints[""]
+    return thread.paused_at
+
+
+async def _is_head(loop: Any) -> bool:
+    saver, conf = loop.checkpointer, loop.checkpoint_config[CONF]
+    latest = {CONF: {k: v for k, v in conf.items() if k != "checkpoint_id"}}
+    head = await seam.call(saver.get_tuple if seam.is_blocking() else saver.aget_tuple, latest)
+    return head is None or bool(head.checkpoint["id"] == loop.checkpoint["id"])
+
+
+async def _is_answered(invocation: Invocation) -> bool:
+    for id in _starts.interrupts(invocation.loop):
+        found = await shown(invocation, id)
+        if found and (await seam.question(found.question)).state != "waiting":
+            return True
+    return False
+
+
+def _report(loop: Any) -> None:
+    """Stream the loaded checkpoint's state and open interrupts, and store nothing."""
+    loop.durability = "sync"
+    loop._emit("values", map_output_values, loop.output_keys, True, loop.channels)
+    if found := _starts.interrupts(loop) or _starts.interrupts(loop, finished=True):
+        chunk = {INTERRUPT: tuple(found.values())}
+        values = read_channels(loop.channels, loop.output_keys)
+        loop._emit("updates", lambda: iter([chunk]))
+        loop._emit("values", lambda: iter([values | chunk if isinstance(values, dict) else chunk]))
+
+
+async def leave(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    entered = getattr(loop, _OURS, None)
+    if entered is None or loop.is_nested:
+        return await seam.call(wrapped, *args, **kwargs)
+    invocation, error = entered.run.invocation, args[1]
+    invocation.exiting = True
+    try:
+        return await seam.call(wrapped, *args, **kwargs)
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        left_at_pause = isinstance(error, GeneratorExit) and bool(invocation.asked)
+        paused = isinstance(error, GraphInterrupt) or left_at_pause
+        if paused:  # without a checkpointer, the same call goes on from here, as after an error
+            error = GraphInterrupt() if invocation.thread is None else None
+        await _holds.release(invocation, error, paused=paused)
+        delattr(loop, _OURS)

@@ -1,0 +1,227 @@
+"""Nodes and tasks as steps: what one wrote is recorded, and written again in place of a rerun."""
+
+import asyncio
+import copy
+import dataclasses
+import functools
+from collections.abc import AsyncIterator
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.channels import UntrackedValue
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.pregel._algo import sanitize_untracked_values_in_send
+from langgraph.pregel._write import ChannelWrite
+from langgraph.types import Command, Send
+
+from resumable import ResumableError
+from resumable import _seam as seam
+
+from . import _state
+from ._questions import SCRATCHPAD, Questions
+from ._runs import ATTEMPT, CONF, CURRENT, RUN, Attempt, Run
+from ._values import pack, unpack
+
+_RESUME, _RETURN = "__resume__", "__return__"
+_RUNTIME = "__pregel_runtime"
+_HERE = "__here__"
+
+
+def run_with_retry(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    task, *rest = args
+    if (run := task.config[CONF].get(RUN)) is not None:
+        task = dataclasses.replace(task, proc=_Recorded(run, task))
+    return wrapped(task, *rest, **kwargs)
+
+
+def should_retry_on(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    return not isinstance(args[1], ResumableError) and wrapped(*args, **kwargs)
+
+
+def should_route_to_error_handler(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    run = args[0].config[CONF].get(RUN)
+    return not (run and args[0].id in run.stopped) and wrapped(*args, **kwargs)
+
+
+class _Recorded:
+    """Stands in for a task's runnable, so that each try of a RetryPolicy is one attempt."""
+
+    def __init__(self, run: Run, task: Any) -> None:
+        self._run, self._task = run, task
+        self._address = run.address(task)
+        self._tried = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._task.proc, name)
+
+    def invoke(self, input: Any, config: Any) -> Any:
+        return seam.blocking(self._perform(config, streaming=False))
+
+    async def ainvoke(self, input: Any, config: Any) -> Any:
+        return await self._perform(config, streaming=False)
+
+    async def astream(self, input: Any, config: Any) -> AsyncIterator[Any]:
+        yield await self._perform(config, streaming=True)
+
+    async def _perform(self, config: Any, *, streaming: bool) -> Any:
+        while True:
+            node = _Node(self._run, self._task, self._address, config, streaming)
+            if self._tried:
+                tasks = list(self._run.loop.tasks.values())
+                node.earlier_calls = sum(t.path[1:2] == (self._task.path,) for t in tasks)
+            self._tried = True
+            try:
+                return await node.perform()
+            except seam.Pause as pause:
+                if not await node.questions.answer_for_fork(pause):
+                    raise await node.questions.translate(pause) from None
+
+
+class _Node(Attempt):
+    def __init__(self, run: Run, task: Any, address: str, config: Any, streaming: bool) -> None:
+        super().__init__(run, task, address)
+        self._config, self._streaming = config, streaming
+        self._output: list[Any] = []  # the live result, if there is one
+        self.questions = Questions(self, config)
+
+    async def perform(self) -> Any:
+        run, task, invocation = self.run, self.task, self.run.invocation
+        invocation.check_held()
+        run.attempts[task.path] = self
+        invocation.running.add(self)
+        token = CURRENT.set(self)
+        try:
+            writes, command = await invocation.session.step(
+                task.name, self.address, self._body, save=self._save, load=self._load
+            )
+        except GraphInterrupt as pause:
+            await self.questions.mirror(pause)
+            raise
+        except BaseException as error:
+            # With writes beside its error, LangGraph would take the task for finished.
+            answers = [write for write in task.writes if write[0] == _RESUME]
+            task.writes.clear()
+            task.writes.extend(answers)
+            if isinstance(error, ResumableError):
+                run.stopped.add(task.id)
+            await self.questions.reject(error)
+            raise
+        finally:
+            CURRENT.reset(token)
+            invocation.running.discard(self)
+        task.writes.clear()
+        task.writes.extend(writes)
+        if command is not None:
+            raise ParentCommand(command)
+        returned = (value for name, value in writes if name == _RETURN)
+        return next(returned, self._output[0] if self._output else None)
+
+    async def _body(self) -> tuple[list[Any], Any]:
+        place = seam.current_place()
+        assert place is not None
+        scratchpad = await self.questions.load(is_new=place.is_new)
+        conf = {**self._config[CONF], SCRATCHPAD: scratchpad, ATTEMPT: self}
+        if runtime := conf.get(_RUNTIME):
+            conf[_RUNTIME] = runtime.override(stream_writer=Writer(runtime.stream_writer))
+        config, command = {**self._config, CONF: conf}, None
+        try:
+            self._output.append(await self._execute(place, config))
+        except ParentCommand as jump:  # a way of returning
+            command = jump.args[0]
+            if ":" in command.graph and command.graph != conf["checkpoint_ns"]:
+                raise  # it only passes through, and names task ids that may not last
+        except (Exception, seam.Pause):
+            if self.tools:  # ToolNode leaves async calls running, and a resume would repeat them
+                await asyncio.wait(self.tools)
+            raise
+        writes = list(self.task.writes)
+        _state.name_messages(self.run.loop, writes)
+        _state.check(self.run.loop, writes)
+        return writes, command
+
+    async def _execute(self, place: seam.Place, config: Any) -> Any:
+        proc, task = self.task.proc, self.task
+        if any(_is_edge(writer) for writer in task.writers):
+            session = self.run.invocation.session
+            if not place.is_new and (packed := await session.recorded(*self._edge_step(0))):
+                output = unpack(self.run.serde, packed, task.name)
+                for writer in self._with_edges(task.writers):
+                    await _invoke(writer, output, config)
+                return output
+            if hasattr(proc, "steps"):
+                proc = copy.copy(proc)
+                proc.steps = self._with_edges(proc.steps)
+            else:
+                (proc,) = self._with_edges([proc])
+        if not self._streaming:
+            return await _invoke(proc, task.input, config)
+        async for _ in proc.astream(task.input, config):
+            pass
+        return None
+
+    def _with_edges(self, steps: Any) -> list[Any]:
+        edges = {id(w): index for index, w in enumerate(filter(_is_edge, self.task.writers))}
+        return [_Edge(self, one, edges[id(one)]) if id(one) in edges else one for one in steps]
+
+    def _edge_step(self, index: int) -> tuple[str, str]:
+        return f"{self.task.name} (edge)", f"{self.address} {index}"
+
+    async def route(self, edge: Any, index: int, output: Any, config: Any) -> Any:
+        """Run a conditional edge. Should it fail, the node before it has still returned."""
+        packed = None
+        if index == 0:
+            _state.check(self.run.loop, self.task.writes)
+            packed = pack(self.run.serde, output)
+        return await self.run.invocation.session.record(
+            *self._edge_step(index), packed, then=lambda: _invoke(edge, output, config)
+        )
+
+    def _save(self, outcome: tuple[list[Any], Any]) -> Any:
+        writes, command = outcome
+        loop = self.run.loop
+        kept = [
+            (name, sanitize_untracked_values_in_send(v, loop.channels) if type(v) is Send else v)
+            for name, v in writes
+            if name != _RESUME and not isinstance(loop.specs.get(name), UntrackedValue)
+        ]
+        if command is not None and command.graph == self._config[CONF]["checkpoint_ns"]:
+            command = dataclasses.replace(command, graph=_HERE)
+        return pack(self.run.serde, [kept, command and _fields(command)])
+
+    def _load(self, packed: Any) -> tuple[list[Any], Any]:
+        writes, fields = unpack(self.run.serde, packed, self.task.name)
+        if fields and fields["graph"] == _HERE:
+            fields["graph"] = self._config[CONF]["checkpoint_ns"]
+        return [tuple(write) for write in writes], fields and Command(**fields)
+
+
+def _fields(command: Any) -> dict[str, Any]:
+    update = command.update
+    if isinstance(update, list | tuple) and all(type(pair) is tuple for pair in update):
+        update = dict(update) if len(dict(update)) == len(update) else update  # tuples become lists
+    return {"graph": command.graph, "update": update, "goto": command.goto}
+
+
+async def _invoke(runnable: Any, input: Any, config: Any) -> Any:
+    if seam.is_blocking():
+        return runnable.invoke(input, config)
+    return await runnable.ainvoke(input, config)
+
+
+def _is_edge(writer: Any) -> bool:
+    return not isinstance(writer, ChannelWrite)
+
+
+class _Edge(Runnable[Any, Any]):
+    def __init__(self, node: _Node, edge: Any, index: int) -> None:
+        self._route = functools.partial(node.route, edge, index)
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        return seam.blocking(self._route(input, config))
+
+    async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        return await self._route(input, config)
+
+
+class Writer(functools.partial[None]):
+    """A stream writer with a class of its own, by which it is left out of an effect's identity."""

@@ -1,0 +1,130 @@
+"""The state that we keep beside one call of a graph, its loops and their tasks."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import dataclasses
+import itertools
+import threading
+from contextvars import ContextVar
+from typing import Any
+
+from resumable import Busy, ResumableError
+from resumable import _seam as seam
+
+from . import _checkpoints
+from ._checkpoints import Mark
+from ._threads import Thread
+from ._turns import Turn
+from ._values import PLAIN, key
+
+CONF = "configurable"
+RUN = "__pregel_resumable_run"  # LangGraph keeps keys with this prefix out of what it stores
+ATTEMPT = "__pregel_resumable_attempt"
+
+
+def caller() -> Any:
+    return threading.current_thread() if seam.is_blocking() else asyncio.current_task()
+
+
+@dataclasses.dataclass(eq=False)
+class Invocation:
+    """One call of a top-level graph."""
+
+    session: seam.Session
+    loop: Any
+    thread: Thread | None = None  # None without a checkpointer
+    turn: Turn | None = None
+    borrowed: bool = False  # the session belongs to a graph that called this one
+    caller: Any = dataclasses.field(default_factory=caller)
+    line: str = ""
+    addressed: bool = False  # the caller named a checkpoint
+    inert: bool = False  # it only reports what an earlier call did
+    begun: bool = False
+    exiting: bool = False
+    ended: bool = False
+    running: set[Attempt] = dataclasses.field(default_factory=set)
+    asked: dict[str, str] = dataclasses.field(default_factory=dict)  # interrupt id -> question id
+    # For a fork: the answers for a task's namespace, and the checkpoint for a graph's.
+    fork_answers: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    fork_checkpoints: dict[str, str] = dataclasses.field(default_factory=dict)
+    # The same for @interrupt, as prompts with their answers.
+    fork_replies: dict[str, list[tuple[Any, Any]]] = dataclasses.field(default_factory=dict)
+
+    def check_held(self) -> None:
+        if self.ended:
+            raise Busy("A later call has taken this thread over, so this stream cannot go on.")
+
+
+class Run:
+    """One Pregel loop: the top-level graph's, or a subgraph's.
+
+    A task's address is its line, its step in that line and its path. Unlike a task id, that is
+    the same after a crash even if the checkpoint before it was never stored.
+    """
+
+    def __init__(self, invocation: Invocation, loop: Any) -> None:
+        self.invocation, self.loop = invocation, loop
+        self.serde = getattr(loop.checkpointer, "serde", PLAIN)
+        self.line = self.origin = ""
+        self.depth = 0  # how many steps of the line came before this loop
+        self.start: int | None = None
+        self.sums: dict[str, str] = {}
+        self.saved = False
+        self.attempts: dict[Any, Attempt] = {}  # the latest, by task path
+        self.stopped: set[str] = set()  # tasks that raised one of our errors
+
+    def follow(self, mark: Mark) -> None:
+        """Carry on the line of the loaded checkpoint."""
+        self.line, self.origin, self.depth = mark.line, mark.origin, self.loop.step - mark.start
+
+    def address(self, task: Any) -> str:
+        path = task.path
+        if path[-1] is True and (parent := self.attempts.get(path[1])):  # a @task
+            return key(parent.address, task.name, path[2] - parent.earlier_calls)
+        step = self.loop.step - (self.start or 0)
+        return key(self.invocation.line, self.line, step, task.name, path)
+
+    async def save(self, put: Any, *args: Any) -> Any:
+        """Store a checkpoint, then its mark. LangGraph does this in the background, in order."""
+        checkpoint, metadata, new_versions = args[-3:]
+        thread = self.invocation.thread
+        assert thread is not None
+        self.invocation.check_held()
+        start = metadata["step"] + 1 - self.depth if self.start is None else self.start
+        mark = Mark(self.line, start, self.origin)
+        first, self.saved = not self.saved, True
+        if first or self.loop.durability == "exit":  # its parent's mark cannot stand in for it
+            await _checkpoints.write(thread.id, checkpoint["id"], mark)
+        with _checkpoints.watching() as seen:
+            result = await seam.call(put, *args)
+        kept = {k: v for k, v in self.sums.items() if k and k not in new_versions}
+        self.sums = kept | _checkpoints.checksums(checkpoint, seen)
+        await _checkpoints.write(thread.id, checkpoint["id"], mark._replace(sums=self.sums))
+        if first and not thread.base and not self.loop.is_nested:
+            thread.base = "stored"  # if the thread is empty again, it was deleted
+            await thread.save()
+        return result
+
+
+class Attempt:
+    """One execution of a node, task or tool call."""
+
+    def __init__(self, run: Run, task: Any, address: str) -> None:
+        self.run, self.task, self.address = run, task, address
+        self.earlier_calls = 0  # of @tasks, by attempts that a RetryPolicy gave up
+        self.unanswered = ""  # the slot of the `interrupt()` that is pausing it
+        self.stop: ResumableError | None = None
+        self.tools: set[asyncio.Task[Any]] = set()
+        self._counts: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
+
+    def slot(self, *what: Any) -> str:
+        """Name the next occurrence of something. Each body counts its own, because a body that
+        is replayed makes no calls, and must not shift those after it."""
+        place = seam.current_place()
+        like = key(place.id if place else self.address, *what)
+        return key(like, next(self._counts[like]))
+
+
+CURRENT: ContextVar[Attempt | None] = ContextVar("resumable.langgraph", default=None)

@@ -1,0 +1,254 @@
+"""What a call means, given the checkpoint it has loaded: a new turn, a retry, an answer or a fork.
+
+Everything here is decided before LangGraph writes anything.
+"""
+
+import dataclasses
+import uuid
+from typing import Any
+
+from langgraph.types import Command
+
+from resumable import AlreadyAnswered, Expired, Invalid
+from resumable import _seam as seam
+
+from ._checkpoints import Mark
+from ._questions import Shown, shown
+from ._runs import CONF, Invocation, Run
+from ._values import from_answer, key, to_answer
+
+NULL_TASK = "00000000-0000-0000-0000-000000000000"
+INTERRUPT, RESUME = "__interrupt__", "__resume__"
+_CONTROL = (INTERRUPT, RESUME, "__error__", "__error_source_node__")
+_RESUMING, _STRICT = "__pregel_resuming", "__pregel_strict_resume"
+
+
+def interrupts(loop: Any, *, finished: bool = False) -> dict[str, Any]:
+    """Those stored with the checkpoint, by id. `finished` includes tasks that have got past."""
+    writes = loop.checkpoint_pending_writes
+    done = set() if finished else {task for task, name, _ in writes if name not in _CONTROL}
+    return {
+        one.id: one
+        for task, name, value in writes
+        if name == INTERRUPT and task not in done
+        for one in (value if isinstance(value, list | tuple) else [value])
+    }
+
+
+def by_id(input: Any) -> dict[str, Any] | None:
+    """The answers in a Command, if it gives them by interrupt id."""
+    resume = input.resume if isinstance(input, Command) else None
+    is_map = isinstance(resume, dict) and all(
+        isinstance(id, str) and len(id) == 32 and not id.strip("0123456789abcdef") for id in resume
+    )
+    return resume if is_map else None
+
+
+def has_answer(input: Any) -> bool:
+    return isinstance(input, Command) and input.resume is not None
+
+
+def configure(loop: Any, **values: Any) -> None:
+    loop.config = {**loop.config, CONF: {**loop.config[CONF], **values}}
+
+
+def address(loop: Any, checkpoint_id: str) -> None:
+    """Make a loop load this checkpoint."""
+    conf = {**loop.checkpoint_config[CONF], "checkpoint_id": checkpoint_id}
+    loop.checkpoint_config = {**loop.checkpoint_config, CONF: conf}
+
+
+def _drop(loop: Any, unwanted: Any) -> None:
+    writes = loop.checkpoint_pending_writes
+    writes[:] = [write for write in writes if not unwanted(write[0], write[1])]
+
+
+def _rewind(loop: Any) -> None:
+    """Make the tasks that paused at this checkpoint ask again."""
+    paused = {task for task, name, _ in loop.checkpoint_pending_writes if name == INTERRUPT}
+    _drop(loop, lambda task, name: task in paused or name == RESUME)
+
+
+def begin_subgraph(run: Run, mark: Mark | None, origin: str) -> None:
+    loop = run.loop
+    resuming = loop.config[CONF].get(_RESUMING)
+    if loop.config[CONF].get("checkpoint_ns") in run.invocation.fork_checkpoints:
+        _rewind(loop)
+    elif mark and mark.origin == origin and not isinstance(loop.input, Command):
+        resuming = True  # this very call got further than its parent's checkpoint
+    elif mark and resuming and loop.input is not None and _is_idle(loop):
+        resuming = False  # a subgraph with a memory of its own, left by an earlier call
+    if resuming is not None:
+        configure(loop, **{_RESUMING: resuming})
+    if mark and resuming:
+        run.follow(mark)
+    else:
+        edited = resuming and loop.checkpoint["channel_versions"]
+        run.line, run.origin = key(origin, loop.checkpoint["id"] if edited else ""), origin
+
+
+def _is_idle(loop: Any) -> bool:
+    values = loop.checkpoint["channel_values"]
+    due = any(name.startswith("branch:") or name == "__start__" for name in values)
+    shared = ":" not in loop.config[CONF]["checkpoint_ns"]
+    return shared and not (due or values.get("__pregel_tasks") or loop.checkpoint_pending_writes)
+
+
+class Start:
+    """Sets the line of a top-level call, and rewrites its input to what LangGraph should do."""
+
+    def __init__(self, run: Run, mark: Mark | None, input: str, *, at_head: bool) -> None:
+        assert run.invocation.thread is not None
+        self.run, self.loop, self.mark, self.input = run, run.loop, mark, input
+        self.invocation: Invocation = run.invocation
+        self.thread = run.invocation.thread
+        self.at_head = at_head
+        self.loaded = self.loop.checkpoint["id"] if self.loop.checkpoint["channel_versions"] else ""
+        # Whether the loaded checkpoint is the one from which the last call began, or one it made.
+        self.unmoved = self.thread.unfinished and self.thread.base == self.loaded
+        self.moved = mark is not None and mark.line == self.thread.line and not self.unmoved
+        self.retry = self.thread.unfinished and self.thread.input == input
+        if turn := self.invocation.turn:  # the enclosing run knows a retry from a new call
+            self.retry = self.thread.unfinished and self.thread.line == turn.line
+        self.keeps_breakpoints = False
+
+    async def decide(self) -> None:
+        input, turn = self.loop.input, self.invocation.turn
+        is_turn = input is not None and not isinstance(input, Command)
+        if self.mark:
+            self.run.follow(self.mark)
+        else:
+            self.run.line = self.loaded
+        if turn and turn.line is not None and not self.retry:
+            self._repeat()  # it began, and another call has taken the thread from there
+        elif has_answer(input):
+            await self._answer()
+        elif self.invocation.addressed:
+            await self._branch(own=is_turn or not self.at_head)
+        elif self.retry and self.moved and input is not None and not seam.is_forking():
+            self._carry_on()
+        elif self.retry and self.unmoved and is_turn and not seam.is_forking():
+            self._open(self.thread.line)
+        elif is_turn:
+            self._open(uuid.uuid4().hex)
+        elif self.retry and self.unmoved and input is not None:
+            self._skip_stored_update()
+        if is_turn:
+            _drop(self.loop, lambda task, name: name == RESUME)  # or it would answer this turn
+        if not self.invocation.inert:
+            if input is not None or self.run.line != self.thread.line or not self.thread.unfinished:
+                self.thread.input = self.input
+            self.thread.line, self.thread.base = self.run.line, self.loaded
+            self.thread.unfinished = True
+            await self.thread.save()
+
+    def _open(self, line: str) -> None:
+        self.run.line, self.run.depth = line, 0
+
+    def _carry_on(self) -> None:
+        """Go on as `invoke(None)` would, except that this is no order to pass a breakpoint."""
+        self.loop.input = None
+        self.keeps_breakpoints = True
+
+    def _repeat(self) -> None:
+        self.invocation.inert = True
+
+    def _skip_stored_update(self) -> None:
+        writes = self.loop.checkpoint_pending_writes
+        if any(task == NULL_TASK and name != RESUME for task, name, _ in writes):
+            self.loop.input = Command(resume={})
+
+    async def _branch(self, *, own: bool) -> None:
+        """The same checkpoint with the same input is the same branch."""
+        line = key(self.run.line, self.loaded, self.input) if own else self.run.line
+        if seam.is_forking():
+            line = self.thread.line if self.retry and self.unmoved else uuid.uuid4().hex
+        else:
+            line = await seam.pin(
+                "langgraph.branch", key(self.thread.id, self.loaded, self.input), line
+            )
+        if line != self.run.line:
+            self._open(line)
+
+    async def _answer(self) -> None:
+        command, invocation = self.loop.input, self.invocation
+        may_fork = invocation.addressed or seam.is_forking()
+        waiting = interrupts(self.loop, finished=not self.at_head)
+        given = by_id(command)
+        if given is None and not waiting:
+            self._answer_nothing()
+            return
+        if given is None:
+            given = {await self._only(waiting): command.resume}
+        known = {id: found for id in given if (found := await shown(invocation, id))}
+        fresh, forks = False, False
+        for id, found in known.items():
+            try:
+                is_first = await seam.answer(found.question, to_answer(given[id]))
+            except (AlreadyAnswered, Expired):
+                if not may_fork:
+                    raise
+                is_first, forks = False, True
+            fresh |= is_first
+        if forks or (known and seam.is_forking() and not fresh):
+            await self._branch(own=True)
+            for id, found in known.items():
+                await self._fork(found, given[id])
+            _rewind(self.loop)
+        # What was asked before the patch is LangGraph's to deliver.
+        rest = {id: value for id, value in given.items() if id not in known}
+        if rest and by_id(command) is None:
+            if not self.at_head:
+                await self._branch(own=True)
+                _rewind(self.loop)
+            return
+        self.loop.input = dataclasses.replace(command, resume=rest)
+        if not rest:
+            configure(self.loop, **{_STRICT: False})
+        if known and not (fresh or rest or may_fork):
+            if not waiting.keys().isdisjoint(known):
+                self._skip_stored_update()
+            elif self.thread.unfinished:
+                self._carry_on()
+            else:
+                self._repeat()
+
+    def _answer_nothing(self) -> None:
+        """A bare answer, with no question in sight."""
+        if self.thread.unfinished and (self.moved or self.unmoved) and self.mark:
+            self._carry_on()
+        elif self.moved and self.thread.paused_at != self.loaded:
+            if self.thread.input == self.input or not (self.loop.input.goto):
+                self._repeat()
+        # Otherwise it follows a breakpoint or an edit, and is meant for the next `interrupt()`.
+
+    async def _only(self, waiting: dict[str, Any]) -> str:
+        if len(waiting) == 1:
+            return next(iter(waiting))
+        unanswered = [
+            id
+            for id in waiting
+            if not (found := await shown(self.invocation, id))
+            or (await seam.question(found.question)).state == "waiting"
+        ]
+        if len(unanswered) != 1:
+            raise RuntimeError(  # as LangGraph does
+                "When there are multiple pending interrupts, you must specify the interrupt id "
+                "when resuming: Command(resume={interrupt.id: value})."
+            )
+        return unanswered[0]
+
+    async def _fork(self, found: Shown, value: Any) -> None:
+        if found.checkpoints.get("") != self.loaded:
+            raise Invalid(
+                f"That interrupt was not raised at checkpoint {self.loaded}. To fork there, "
+                f"address checkpoint {found.checkpoints.get('')}."
+            )
+        invocation = self.invocation
+        invocation.fork_checkpoints |= found.checkpoints
+        if found.earlier is None:
+            prompt = (await seam.question(found.question)).prompt
+            invocation.fork_replies.setdefault(found.task, []).append((prompt, value))
+        else:
+            earlier = [from_answer((await seam.question(id)).value) for id in found.earlier]
+            invocation.fork_answers[found.task] = [*earlier, value]

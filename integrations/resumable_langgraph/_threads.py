@@ -1,0 +1,49 @@
+"""What the journal notes about a thread's latest call. It holds digests and ids only."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from resumable import _seam as seam
+
+from ._savers import Storage, storage_of
+from ._values import key
+
+_NOTE = "langgraph.thread"
+
+
+@dataclasses.dataclass
+class Thread:
+    id: str
+    storage: Storage
+    line: str = ""
+    input: str = ""  # its likeness
+    base: str = ""  # the checkpoint from which the call began, if there was one
+    unfinished: bool = False  # it has neither returned nor paused
+    paused_at: str = ""  # the checkpoint of the last pause
+    asked: list[str] = dataclasses.field(default_factory=list)  # questions that may be open
+
+    @classmethod
+    async def load(cls, id: str, storage: Storage) -> "Thread":
+        return cls(id, storage, **(await seam.note(_NOTE, key(id, storage.name)) or {}))
+
+    async def save(self) -> None:
+        fields = {k: v for k, v in vars(self).items() if k not in ("id", "storage")}
+        await seam.put_note(_NOTE, key(self.id, self.storage.name), fields)
+
+    async def withdraw(self, why: str, keep: Iterable[str] = ()) -> None:
+        kept = list(keep)
+        for question in self.asked:
+            if question not in kept:
+                await seam.withdraw(question, why)
+        self.asked = kept
+
+
+async def delete_thread(wrapped: Any, saver: Any, args: Any, kwargs: Any) -> None:
+    await seam.call(wrapped, *args, **kwargs)
+    thread = await Thread.load(
+        str(args[0] if args else kwargs["thread_id"]), await storage_of(saver)
+    )
+    if thread.line:
+        await thread.withdraw("its thread was deleted")
+        await Thread(thread.id, thread.storage).save()
