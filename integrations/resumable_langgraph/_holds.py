@@ -6,6 +6,8 @@ import concurrent.futures
 import weakref
 from typing import Any
 
+from langgraph.types import Command
+
 from resumable import _seam as seam
 
 from ._runs import CURRENT, Invocation, caller
@@ -23,7 +25,7 @@ async def hold(loop: Any, thread_id: str | None, input: str) -> Invocation | Non
     graph = likeness(sorted(loop.nodes))
     if thread_id is None:
         session = await seam.open_session("langgraph", key(graph, input), counted=True)
-        return session and Invocation(session, loop)
+        return None if session is None else Invocation(session, loop)
     check_journal(loop.checkpointer)
     storage = await storage_of(loop.checkpointer)
     # A file can be reached by several paths, so its name must not keep two callers apart.
@@ -113,6 +115,8 @@ async def release(invocation: Invocation, error: BaseException | None, *, paused
             if error is None and turn is not None:
                 await turn.end(loop.checkpoint["id"])
             thread.unfinished = error is not None
+            if isinstance(error, GeneratorExit) and not isinstance(loop.input, Command):
+                thread.input = ""  # its reader chose to leave, so the same input is a new turn
             thread.paused_at = loop.checkpoint["id"] if paused else thread.paused_at
             await thread.save()
     finally:

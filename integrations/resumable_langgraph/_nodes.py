@@ -128,7 +128,7 @@ class _Node(Attempt):
             self._output.append(await self._execute(place, config))
         except ParentCommand as jump:  # a way of returning
             command = jump.args[0]
-            if ":" in command.graph and command.graph != conf["checkpoint_ns"]:
+            if ":" in str(command.graph) and command.graph != conf["checkpoint_ns"]:
                 raise  # it only passes through, and names task ids that may not last
         except (Exception, seam.Pause):
             if self.tools:  # ToolNode leaves async calls running, and a resume would repeat them

@@ -133,8 +133,8 @@ class Start:
             self._open(uuid.uuid4().hex)
         elif self.retry and self.unmoved and input is not None:
             self._skip_stored_update()
-        if is_turn:
-            _drop(self.loop, lambda task, name: name == RESUME)  # or it would answer this turn
+        # LangGraph keeps a bare answer after using it, and would give it to the next question.
+        _drop(self.loop, lambda task, name: name == RESUME and (is_turn or task == NULL_TASK))
         if not self.invocation.inert:
             if input is not None or self.run.line != self.thread.line or not self.thread.unfinished:
                 self.thread.input = self.input
@@ -181,6 +181,11 @@ class Start:
         if given is None:
             given = {await self._only(waiting): command.resume}
         known = {id: found for id in given if (found := await shown(invocation, id))}
+        if self.retry and by_id(command) is None and not may_fork:
+            for found in known.values():
+                if (await seam.question(found.question)).state == "waiting":
+                    self._carry_on()  # this answer was used, and its call died before showing more
+                    return
         fresh, forks = False, False
         for id, found in known.items():
             try:
@@ -217,9 +222,8 @@ class Start:
         """A bare answer, with no question in sight."""
         if self.thread.unfinished and (self.moved or self.unmoved) and self.mark:
             self._carry_on()
-        elif self.moved and self.thread.paused_at != self.loaded:
-            if self.thread.input == self.input or not (self.loop.input.goto):
-                self._repeat()
+        elif self.moved and self.thread.paused_at != self.loaded and not self.loop.input.goto:
+            self._repeat()
         # Otherwise it follows a breakpoint or an edit, and is meant for the next `interrupt()`.
 
     async def _only(self, waiting: dict[str, Any]) -> str:

@@ -70,7 +70,7 @@ def _build(schema: Any, state: dict[str, Any], alone: bool) -> None:
     needed = [
         field.name
         for field in dataclasses.fields(schema)
-        if field.default is field.default_factory is dataclasses.MISSING  # type: ignore[comparison-overlap]
+        if field.default is field.default_factory is dataclasses.MISSING
     ]
     checks = hasattr(schema, "__post_init__") or hasattr(schema, "__pydantic_validator__")
     if checks and alone and all(name in state for name in needed):

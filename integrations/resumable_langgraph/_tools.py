@@ -44,7 +44,7 @@ async def run_one(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     finally:
         CURRENT.reset(token)
         if not seam.is_blocking():
-            node.tools.discard(asyncio.current_task())  # type: ignore[arg-type]
+            node.tools.discard(asyncio.current_task())
 
 
 async def execute_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
