@@ -239,10 +239,15 @@ def test_an_answer_sent_again_after_a_kill_does_not_answer_the_next_question(fol
     def answer_and_die():
         mine = graph()
         invoke(mine, NEW)
-        for chunk in mine.stream(YES, THREAD):
-            while "__interrupt__" in chunk:
-                if [one.value for one in mine.get_state(THREAD).interrupts] == ["h"]:
-                    die_once()
+        put_writes = mine.checkpointer.put_writes
+
+        def store_and_die(config, writes, task_id, task_path=""):
+            put_writes(config, writes, task_id, task_path)
+            if writes[0][0] == "__interrupt__":
+                die_once()
+
+        mine.checkpointer.put_writes = store_and_die
+        invoke(mine, YES, durability="sync")
 
     assert in_processes(1, answer_and_die) == [-signal.SIGKILL]
     assert invoke(graph(), YES)["__interrupt__"][0].value == "h"
