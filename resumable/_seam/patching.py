@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import logging
 import pkgutil
 import re
 import threading
@@ -101,7 +102,10 @@ def _known(name: str) -> Integration:
 
 def patch(names: tuple[str, ...]) -> None:
     with _lock, contextlib.ExitStack() as on_failure:
-        for integration in chosen(names):
+        integrations = chosen(names)
+        if not integrations:
+            logging.getLogger("resumable").warning("patch() found no supported framework to patch.")
+        for integration in integrations:
             if integration.name not in _patched:
                 _patched[integration.name] = _install(integration)
                 on_failure.callback(unpatch, (integration.name,))
