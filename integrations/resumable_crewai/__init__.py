@@ -1,0 +1,10 @@
+"""The CrewAI integration. Switch it on with `resumable.patch("crewai")`."""
+
+from resumable._seam import Integration
+
+integration = Integration(
+    name="crewai",
+    tested={"crewai": ("1.15.44", "1.15.44")},
+    hooks="resumable_crewai._hooks:hooks",
+    probes="resumable_crewai._probes",
+)
