@@ -3,6 +3,7 @@ would answer the next question."""
 
 import asyncio
 import concurrent.futures
+import os
 import weakref
 from typing import Any
 
@@ -28,13 +29,16 @@ async def hold(loop: Any, thread_id: str | None, input: str) -> Invocation | Non
         return None if session is None else Invocation(session, loop)
     check_journal(loop.checkpointer)
     storage = await storage_of(loop.checkpointer)
-    # A file can be reached by several paths, so its name must not keep two callers apart.
-    name = storage.name if storage.volatile else ""
     turn = None
-    if seam.current_place() is not None:
-        turn = await Turn.open(key(thread_id, name, input))
+    # A thread in memory ends with the process, so it is no identity to prefer to the environment's.
+    if seam.current_place() or (storage.volatile and os.environ.get("RESUMABLE_RUN_ID")):
+        turn = await Turn.open(key(thread_id, graph if storage.volatile else "", input))
     session, borrowed = None, False
     try:
+        if turn and storage.volatile:
+            await turn.inherit(await Thread.load(thread_id, storage))
+        # A file can be reached by several paths, so its name must not keep two callers apart.
+        name = storage.inherited.get(thread_id, storage.name) if storage.volatile else ""
         holder, outer, wait = _holders.get((thread_id, name)), CURRENT.get(), 0
         if holder and outer and outer.run.invocation is holder:
             session, borrowed = holder.session, True

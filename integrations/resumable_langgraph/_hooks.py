@@ -45,6 +45,7 @@ def hooks() -> Iterator[Hook]:
         yield Hook(route, _nodes.should_route_to_error_handler, ("task",))
 
     node = f"{_TOOLS}ToolNode."
+    yield from _pair(f"{node}invoke", f"{node}ainvoke", _tools.run_all)
     yield from _pair(f"{node}_run_one", f"{node}_arun_one", _tools.run_one, "call")
     yield from _pair(f"{node}_execute_tool_sync", f"{node}_execute_tool_async", _tools.execute_tool)
     yield Hook(f"{_TOOLS}_handle_tool_error", _tools.handle_tool_error, ("e",))

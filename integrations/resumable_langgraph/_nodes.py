@@ -102,7 +102,7 @@ class _Node(Attempt):
             answers = [write for write in task.writes if write[0] == _RESUME]
             task.writes.clear()
             task.writes.extend(answers)
-            if isinstance(error, ResumableError):
+            if isinstance(error, ResumableError) or self.doubt():
                 run.stopped.add(task.id)
             await self.questions.reject(error)
             raise
@@ -125,7 +125,8 @@ class _Node(Attempt):
             conf[_RUNTIME] = runtime.override(stream_writer=Writer(runtime.stream_writer))
         config, command = {**self._config, CONF: conf}, None
         try:
-            self._output.append(await self._execute(place, config))
+            async with self.reporting_doubt():
+                self._output.append(await self._execute(place, config))
         except ParentCommand as jump:  # a way of returning
             command = jump.args[0]
             if ":" in str(command.graph) and command.graph != conf["checkpoint_ns"]:
@@ -134,6 +135,8 @@ class _Node(Attempt):
             if self.tools:  # ToolNode leaves async calls running, and a resume would repeat them
                 await asyncio.wait(self.tools)
             raise
+        if doubt := self.doubt():
+            raise doubt
         writes = list(self.task.writes)
         _state.name_messages(self.run.loop, writes)
         _state.check(self.run.loop, writes)
@@ -170,6 +173,8 @@ class _Node(Attempt):
         """Run a conditional edge. Should it fail, the node before it has still returned."""
         packed = None
         if index == 0:
+            if doubt := self.doubt():
+                raise doubt
             _state.check(self.run.loop, self.task.writes)
             packed = pack(self.run.serde, output)
         return await self.run.invocation.session.record(

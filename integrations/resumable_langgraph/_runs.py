@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import dataclasses
 import itertools
 import threading
+from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from typing import Any
 
-from resumable import Busy, ResumableError
+from langgraph.errors import GraphBubbleUp
+
+from resumable import Busy, InDoubt, ResumableError
 from resumable import _seam as seam
 
 from . import _checkpoints
@@ -111,11 +115,16 @@ class Run:
 class Attempt:
     """One execution of a node, task or tool call."""
 
-    def __init__(self, run: Run, task: Any, address: str) -> None:
+    def __init__(self, run: Run, task: Any, address: str, tool: str = "") -> None:
         self.run, self.task, self.address = run, task, address
+        self._tool, self._outer = tool, CURRENT.get()
         self.earlier_calls = 0  # of @tasks, by attempts that a RetryPolicy gave up
         self.unanswered = ""  # the slot of the `interrupt()` that is pausing it
-        self.stop: ResumableError | None = None
+        self.executions = itertools.count()  # of the tool, by middleware
+        # The addresses of tool calls that failed, kept for their next try.
+        self.failed: dict[str, list[str]] = collections.defaultdict(list)
+        # What failed steps at any depth inside it have left, by tool name and address.
+        self._doubts: dict[tuple[str, str], ResumableError] = {}
         self.tools: set[asyncio.Task[Any]] = set()
         self._counts: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
 
@@ -125,6 +134,41 @@ class Attempt:
         place = seam.current_place()
         like = key(place.id if place else self.address, *what)
         return key(like, next(self._counts[like]))
+
+    def doubt(self) -> ResumableError | None:
+        """What a failed step inside it has left unsettled. A node may handle the failure of
+        another node or a task, but not of a tool, since it would do so by telling the model."""
+        found = self._doubts.copy().items()
+        return next((error for (tool, _), error in found if tool or self._tool), None)
+
+    async def own_doubt(self) -> InDoubt | None:
+        """From its body: whether an effect has just failed there, and may have happened."""
+        try:
+            if place := seam.current_place():
+                await place.check_settled()
+        except InDoubt as doubt:
+            return doubt
+        return None
+
+    @contextlib.asynccontextmanager
+    async def reporting_doubt(self) -> AsyncIterator[None]:
+        """Around its body: tell the steps outside it, which may catch the error."""
+        doubt = None
+        try:
+            yield
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            doubt = error if isinstance(error, ResumableError) else await self.own_doubt()
+            raise
+        finally:
+            outer = self._outer
+            while outer is not None:
+                if doubt is None:
+                    outer._doubts.pop((self._tool, self.address), None)
+                else:
+                    outer._doubts[self._tool, self.address] = doubt
+                outer = outer._outer
 
 
 CURRENT: ContextVar[Attempt | None] = ContextVar("resumable.langgraph", default=None)

@@ -25,6 +25,8 @@ class Storage(NamedTuple):
 
     name: str
     volatile: bool = False
+    # For threads that a run has rebuilt here: the name of the lost storage that held their steps.
+    inherited: dict[str, str] = {}  # noqa: RUF012
 
 
 def check_journal(saver: Any) -> None:
@@ -63,6 +65,6 @@ async def storage_of(saver: Any) -> Storage:
 
 def _remember(holder: Any, lifetime: Any, file: str) -> Storage:
     """`holder` takes no weak reference, so `lifetime` is another part that copies share."""
-    found = Storage(os.path.realpath(file)) if file else Storage(uuid.uuid4().hex, volatile=True)
+    found = Storage(os.path.realpath(file)) if file else Storage(uuid.uuid4().hex, True, {})
     weakref.finalize(lifetime, _known.pop, id(holder), None)
     return _known.setdefault(id(holder), found)

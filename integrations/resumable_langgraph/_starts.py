@@ -121,6 +121,13 @@ class Start:
             self.run.line = self.loaded
         if turn and turn.line is not None and not self.retry:
             self._repeat()  # it began, and another call has taken the thread from there
+        elif turn and turn.lost_line is not None and turn.line is None:
+            self._rebuild(turn.lost_line, is_turn=is_turn)
+        elif turn and turn.unaccounted and has_answer(input) and by_id(input) is None:
+            raise Invalid(
+                "An earlier try may have used this answer, and the thread has been rebuilt since. "
+                "Answer by id: Command(resume={interrupt.id: value})."
+            )
         elif has_answer(input):
             await self._answer()
         elif self.invocation.addressed:
@@ -144,6 +151,23 @@ class Start:
 
     def _open(self, line: str) -> None:
         self.run.line, self.run.depth = line, 0
+
+    def _rebuild(self, line: str, *, is_turn: bool) -> None:
+        """Make a call again whose checkpoints were lost. Its steps replay."""
+        if not (is_turn or self.loaded):
+            raise Invalid(
+                f"Thread {self.thread.id!r} was kept in memory and is gone. Repeat the run that "
+                "began it first, or use a checkpointer that lasts, such as SqliteSaver."
+            )
+        if line != self.run.line:
+            if has_answer(self.loop.input):
+                raise Invalid(
+                    f"This answer was given on a branch of thread {self.thread.id!r} that was kept "
+                    "in memory and cannot be rebuilt. Use a checkpointer that lasts."
+                )
+            self._open(line)
+        elif has_answer(self.loop.input):
+            self._repeat()  # the journal has it, so the call that asked has already gone past
 
     def _carry_on(self) -> None:
         """Go on as `invoke(None)` would, except that this is no order to pass a breakpoint."""

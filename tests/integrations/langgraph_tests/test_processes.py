@@ -1,6 +1,7 @@
 """Real kills, real races, and switching the patch on and off."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 from integrations.langgraph_tests.graphs import (
     NEW,
+    NO,
     THREAD,
     YES,
     World,
@@ -21,7 +23,9 @@ from integrations.langgraph_tests.graphs import (
     invoke,
     sqlite,
 )
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START
 from langgraph.types import interrupt
 
 import resumable
@@ -253,3 +257,88 @@ def test_an_answer_sent_again_after_a_kill_does_not_answer_the_next_question(fol
     assert invoke(graph(), YES)["__interrupt__"][0].value == "h"
     assert ledger() == ["g=yes"]
     assert invoke(graph(), YES) == {"log": ["g=yes", "h=yes"]}
+
+
+@posix
+@pytest.mark.parametrize("where", ["node", "edge", "subgraph"])
+@pytest.mark.parametrize("named_by", ["run", "environment"])
+def test_a_run_outlasts_an_in_memory_saver(folder, where, named_by):
+    def job(id):
+        graph = app(InMemorySaver(), where)
+        if named_by == "environment":
+            os.environ["RESUMABLE_RUN_ID"] = id
+        with resumable.run(id) if named_by == "run" else contextlib.nullcontext():
+            first, second = invoke(graph, NEW), invoke(graph, NEW)
+        assert first["log"][-1] == "c" and len(second["log"]) > len(first["log"])
+
+    assert [in_processes(1, lambda: job("one"))[0] for _ in range(3)] == [-signal.SIGKILL, 0, 0]
+    assert ledger() == ["a", "b", "c"] * 2
+    assert in_processes(1, lambda: job("two")) == [0]
+    assert ledger() == ["a", "b", "c"] * 4
+
+
+@posix
+def test_a_rebuilt_thread_keeps_its_answers_and_asks_the_rest(folder):
+    def gate(name):
+        return lambda state: act(f"{name}={interrupt(name)}")
+
+    def job():
+        graph = chain(g=gate("g"), kill=lambda state: die_once(), h=gate("h"))
+        with resumable.run("job"):
+            invoke(graph, NEW)
+            invoke(graph, YES)
+            assert invoke(graph, NO) == {"log": ["g=yes", "h=no"]}
+
+    assert [in_processes(1, job)[0] for _ in range(3)] == [-signal.SIGKILL, 0, 0]
+    assert (ledger(), resumable.pending()) == (["g=yes", "h=no"], [])
+
+
+@posix
+def test_an_answer_cut_off_by_a_kill_does_not_answer_a_rebuilt_threads_next_question(folder):
+    async def answer_and_die(*args, answer=resumable._seam.answer):
+        await answer(*args)
+        die_once()
+
+    def job(killed=False):
+        if killed:
+            resumable._seam.answer = answer_and_die
+        graph = chain(g=lambda s: act(interrupt("g")), h=lambda s: act(interrupt("h")))
+        with resumable.run("job"):
+            invoke(graph, NEW)
+            invoke(graph, YES)
+
+    assert in_processes(1, lambda: job(killed=True)) == [-signal.SIGKILL]
+    with pytest.raises(resumable.Invalid, match="by id"):
+        job()
+    assert (ledger(), [one.prompt for one in resumable.pending()]) == (["yes"], ["h"])
+
+
+def test_an_in_memory_call_that_cannot_be_rebuilt_is_refused(folder):
+    def request(graph, id, input):
+        with resumable.run(id):
+            return invoke(graph, input)
+
+    lost, new = (chain(a=lambda state: act("a"), g=World().gate("g")) for _ in range(2))
+    request(lost, "ask", NEW)
+    request(lost, "answer", YES)
+    with pytest.raises(resumable.Invalid, match="is gone"):
+        request(new, "answer", YES)
+    other = new.builder.compile(InMemorySaver())
+    request(other, "another", NEW)
+    with pytest.raises(resumable.Invalid, match="other calls since"):
+        request(other, "ask", NEW)
+    assert ledger() == ["a", "a"]
+
+
+@posix
+@pytest.mark.parametrize("source", [START, "a"])
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_chosen_route_outlasts_a_kill(folder, source, durability):
+    def turn():
+        graph = builder(a=lambda state: None).add_node("right", lambda state: act("right"))
+        graph.add_node("left", lambda state: die_once() or act("left"))
+        graph.add_conditional_edges(source, lambda s: "right" if Path("died").exists() else "left")
+        invoke(graph.compile(sqlite("threads.db")), NEW, durability=durability)
+
+    assert [in_processes(1, turn)[0] for _ in range(3)] == [-signal.SIGKILL, 0, 0]
+    assert ledger() == ["left", "right"]

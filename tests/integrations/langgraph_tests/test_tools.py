@@ -110,7 +110,8 @@ def test_middleware_cannot_retry_or_swallow_doubt(call):
 
 @both
 @pytest.mark.parametrize("ours", [False, True])
-def test_parallel_tools_each_get_their_own_answer(call, ours):
+@pytest.mark.parametrize("middleware", [None, lambda request, handler: handler(request)])
+def test_parallel_tools_each_get_their_own_answer(call, ours, middleware):
     world = World()
     ask = resumable.interrupt(name="ask")(lambda to: to) if ours else interrupt
 
@@ -124,7 +125,8 @@ def test_parallel_tools_each_get_their_own_answer(call, ours):
         """Mail someone."""
         return world.do("mail")
 
-    graph = toolbox([pay, mail], "pay", "pay", "mail", handle_tool_errors=True)
+    options = {"wrap_tool_call": middleware} if middleware else {"handle_tool_errors": True}
+    graph = toolbox([pay, mail], "pay", "pay", "mail", **options)
     (first,) = asked(call(graph, CHAT))
     (second,) = asked(call(graph, YES))
     expected = sorted([f"{first}=yes", f"{second}=no", "mail"])
