@@ -1,0 +1,195 @@
+"""Where CrewAI's flows are wrapped."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from crewai.flow.async_feedback import HumanFeedbackPending
+from crewai.flow.flow_wrappers import FlowMethod
+from crewai.flow.human_feedback import HumanFeedbackCollapseError
+from crewai.flow.persistence.factory import default_flow_persistence
+
+from resumable import ResumableError
+from resumable import _seam as seam
+from resumable._seam import Hook
+
+from . import _flows_pauses as pauses
+from . import _flows_turns as turns
+from ._flows_legs import CALL, LEG, Call, Leg
+
+_FLOW = "crewai.flow.runtime:Flow."
+_KICKOFF = ("inputs", "input_files", "from_checkpoint", "restore_from_state_id")
+
+
+def hooks() -> Iterator[Hook]:
+    yield Hook(f"{_FLOW}kickoff_async", _kickoff, _KICKOFF)
+    yield Hook(f"{_FLOW}resume_async", _resume, ("feedback",))
+    yield Hook(f"{_FLOW}from_pending", _from_pending, ("flow_id", "persistence", "definition"))
+    yield Hook(f"{_FLOW}_execute_start_method", _start, ("start_method_name",))
+    yield Hook(f"{_FLOW}_execute_method", _execute, ("method_name", "method"))
+    yield Hook(f"{_FLOW}_resolve_feedback_provider", _provider, ("feedback_definition",))
+    yield Hook(f"{_FLOW}_finalize_human_feedback", _finalize, ("method_name", "raw_feedback"))
+    yield Hook(f"{_FLOW}_request_human_feedback", None, ("message", "output", "metadata", "emit"))
+    yield Hook(f"{_FLOW}ask", lambda *c: seam.blocking(pauses.ask_in_method(*c)), ("message",))
+    yield Hook(f"{_FLOW}_create_initial_state", _initial_state)
+    yield Hook(f"{_FLOW}_restore_from_checkpoint", _restored)
+    yield Hook(f"{_FLOW}_stamp_state_id", None, ("state_id",))
+    yield Hook(f"{_FLOW}__getattr__", _private_attribute)
+
+
+def adapt(target: Any, decorate: Callable[[Any], Any]) -> Any:
+    """Our decorators above `@start`, `@listen` and `@router`."""
+    if not isinstance(target, FlowMethod):
+        return None
+    method = type(target)(decorate(target.unwrap()))
+    vars(method).update({k: v for k, v in vars(target).items() if k not in vars(method)})
+    if definition := getattr(target, "__flow_method_definition__", None):
+        method.__flow_method_definition__ = definition  # type: ignore[attr-defined]
+    return method
+
+
+def _leg(flow: Any) -> Leg | None:
+    leg = LEG.get()
+    return leg if leg is not None and leg.flow is flow else None
+
+
+def _is_passing(flow: Any) -> bool:
+    passing = turns.PASSING.get() is flow
+    if passing:
+        turns.PASSING.set(None)
+    return passing or flow.is_crewai_internal
+
+
+async def _kickoff(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    arguments = dict(zip(_KICKOFF, args, strict=False)) | kwargs
+    restoring = getattr(arguments.get("from_checkpoint"), "restore_from", None)
+    if _is_passing(flow) or flow.stream or restoring:  # the last two call this again
+        return await wrapped(*args, **kwargs)
+    if _leg(flow):  # a method that kicks its own flow off again is one step
+        return await turns.drive(flow, None, _kickoff(wrapped, flow, args, kwargs))
+    return await turns.kickoff(flow, arguments)
+
+
+async def _resume(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    if _is_passing(flow):
+        return await wrapped(*args, **kwargs)
+    context = flow._pending_feedback_context or await pauses.latest(flow.flow_id)
+    if context is None:
+        return await wrapped(*args, **kwargs)
+    return await turns.resume(flow, context, args[0] if args else kwargs.get("feedback", ""))
+
+
+def _from_pending(wrapped: Any, cls: Any, args: Any, kwargs: Any) -> Any:
+    def rebuild(
+        flow_id: str, persistence: Any = None, *, definition: Any = None, **rest: Any
+    ) -> Any:
+        persistence = default_flow_persistence() if persistence is None else persistence
+        if persistence.load_pending_feedback(flow_id) is not None:
+            return None
+        if (context := seam.blocking(pauses.latest(flow_id))) is None:
+            return None
+        make = functools.partial(cls.from_declaration, contents=definition) if definition else cls
+        flow = make(persistence=persistence, **rest)
+        flow._initialize_state(persistence.load_state(flow_id) or {"id": flow_id})
+        flow._pending_feedback_context = context
+        return flow
+
+    try:
+        return wrapped(*args, **kwargs)
+    except ValueError:  # CrewAI forgets a pause before it has acted on the answer
+        if (flow := rebuild(*args, **kwargs)) is None:
+            raise
+        return flow
+
+
+async def _start(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    if (leg := _leg(flow)) and not leg.begun:
+        await leg.begin()
+    return await wrapped(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _calling(leg: Leg, name: str) -> Iterator[Call]:
+    call = leg.enter(name)
+    token = CALL.set(call)
+    try:
+        yield call
+    except ResumableError as error:
+        leg.stop = error
+        raise
+    finally:
+        CALL.reset(token)
+        leg.leave(call)
+
+
+async def _execute(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    if (leg := _leg(flow)) is None:
+        return await wrapped(*args, **kwargs)
+    name, method, *rest = args
+    with _calling(leg, str(name)) as call:
+        try:
+            return await wrapped(name, functools.partial(_run, call, method), *rest, **kwargs)
+        except HumanFeedbackPending as pending:
+            await pauses.paused(call, pending)
+            raise
+
+
+async def _run(call: Call, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    thread = not asyncio.iscoroutinefunction(method)
+
+    async def body() -> Any:
+        if not thread:
+            return await method(*args, **kwargs)
+        result = await asyncio.to_thread(method, *args, **kwargs)
+        return await result if asyncio.iscoroutine(result) else result
+
+    try:
+        return await call.leg.step(call, "", body, thread=thread)
+    except seam.Pause as pause:
+        raise await pauses.translate(call, pause) from None
+
+
+def _provider(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    provider, call = wrapped(*args, **kwargs), CALL.get()
+    return pauses.Provider(call, provider) if call and _leg(flow) else provider
+
+
+async def _finalize(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    """A model may read an outcome into the feedback, so that is a step too."""
+    if (leg := _leg(flow)) is None:
+        return await wrapped(*args, **kwargs)
+    with contextlib.ExitStack() as stack:
+        call = CALL.get()
+        if call is None or call.leg is not leg:  # it is the answer that starts the leg
+            call = stack.enter_context(_calling(leg, kwargs["method_name"]))
+            call.question = leg.answered
+
+        async def body() -> Any:
+            leg.writes.read(call)
+            return await wrapped(*args, **kwargs)
+
+        try:
+            return await leg.step(call, " (feedback)", body, thread=False)
+        except HumanFeedbackCollapseError as error:
+            if call.question:
+                await seam.reopen(call.question, str(error))
+            raise
+
+
+def _initial_state(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    state = wrapped(*args, **kwargs)
+    vars(flow).setdefault(turns.BORN_AS, turns.id_of(state))
+    return state
+
+
+def _restored(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    vars(flow)[turns.RESTORED] = True
+    return wrapped(*args, **kwargs)
+
+
+def _private_attribute(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    if args[0] == "_state" and (call := CALL.get()) and call.leg.flow is flow:
+        call.leg.writes.read(call)
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,211 @@
+"""A leg: a flow's methods, from a kickoff or an answer to the end or the next answer.
+
+CrewAI drives a leg from its start each time. Methods that have returned give their recorded result
+and state, in the order in which they first did, and the others wait for them.
+"""
+
+import asyncio
+import collections
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from typing import Any
+
+from resumable import Invalid, ResumableError
+from resumable import _seam as seam
+
+from . import _flows_state as states
+from ._flows_writes import Writes
+
+log = logging.getLogger("resumable")
+
+_TICK = 0.001
+_QUIET_TICKS = 10  # CrewAI needs a few turns of the loop from one method to the next
+_DRAIN_SECONDS = 30
+
+
+@dataclasses.dataclass(eq=False)
+class Call:
+    """One execution of a method."""
+
+    leg: "Leg"
+    name: str
+    address: str
+    question: str = ""  # that it waits on
+    interrupted: bool = False  # by an @interrupt, so it has not returned
+    has_floor: bool = False
+    left: bool = False
+
+
+LEG: ContextVar["Leg | None"] = ContextVar("resumable.crewai.leg", default=None)
+CALL: ContextVar[Call | None] = ContextVar("resumable.crewai.call", default=None)
+
+
+class Leg:
+    def __init__(self, session: seam.Session, flow: Any, id: str, plan: dict[str, Any]) -> None:
+        self.session, self.flow, self.id, self.plan = session, flow, id, plan
+        self.writes = Writes(flow)
+        self.pauses: list[tuple[Call, Any]] = []
+        self.stop: ResumableError | None = None
+        self.overlapped = False  # something else was under way when it paused
+        self.begun = self.is_new = self.closed = False
+        self.answered = ""  # the question whose answer started it
+        self.recorded = 0  # steps so far
+        self.active: dict[Call, asyncio.Task[Any] | None] = {}
+        self._threads: set[asyncio.Task[Any]] = set()
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._waiting: dict[Call, float] = {}  # for their place in the order
+        self._replaying = False
+        self._image: states.Image = {}  # as last recorded
+        # Held from a method's return until CrewAI has heard of it, which fixes their order.
+        self._floor = asyncio.Lock()
+
+    async def begin(self) -> None:
+        """Record where the leg starts from, or go back there."""
+        async with self._floor:
+            if not self.begun:
+                saved = await self.session.recorded("flow state", self.id)
+                self.is_new = saved is None and "fork" not in self.plan
+                if saved is None:
+                    await self.session.record("flow state", self.id, states.snapshot(self.flow))
+                else:
+                    states.restore(self.flow, saved)
+                self._image = states.image_of(self.flow)
+                self.begun, self._replaying = True, not self.is_new
+
+    def enter(self, name: str) -> Call:
+        self.overlapped |= bool(self.pauses)
+        if self.closed:
+            raise asyncio.CancelledError
+        self._counts[name] += 1
+        call = Call(self, name, f"{name} {self._counts[name]}")
+        self.active[call] = asyncio.current_task()
+        return call
+
+    def leave(self, call: Call) -> None:
+        call.left = True
+        self.active.pop(call, None)
+        self.yield_floor(call)
+
+    def yield_floor(self, call: Call) -> None:
+        if call.has_floor:
+            call.has_floor = False
+            self._floor.release()
+
+    async def _take_floor(self, call: Call) -> None:
+        await self._floor.acquire()
+        call.has_floor = True
+
+    async def step(
+        self, call: Call, part: str, body: Callable[[], Coroutine[Any, Any, Any]], *, thread: bool
+    ) -> Any:
+        """Run a part of a method, unless it has returned before."""
+        self.yield_floor(call)
+        name, address = call.name + part, call.address + part
+        saved = None if self.is_new else await self._find(name, address)
+        if saved:
+            await self._wait_for_turn(call, saved["order"])
+            await self._take_floor(call)
+            return self._load(name, saved)
+        await self.wait_for_replay(call)
+        live = self._live(call, name, address, body)
+        if not thread:
+            return await live
+        task = asyncio.ensure_future(live)  # a thread cannot be cancelled, so see it through
+        self._threads.add(task)
+        task.add_done_callback(lambda _: self._thread_ended(task, call))
+        return await asyncio.shield(task)
+
+    def _thread_ended(self, task: asyncio.Task[Any], call: Call) -> None:
+        self._threads.discard(task)
+        if call.left:
+            self.yield_floor(call)
+            if not task.cancelled() and isinstance(error := task.exception(), ResumableError):
+                self.stop = error
+
+    async def _find(self, name: str, address: str) -> Any:
+        """A step's record. A branch has those that its origin made before the question."""
+        for leg, limit in [(self.id, float("inf")), *self.plan.get("fork", {}).get("from", [])]:
+            saved = await self.session.recorded(name, f"{leg} {address}")
+            if saved and saved["order"] < limit:
+                return saved
+        return None
+
+    async def wait_for_replay(self, call: Call) -> None:
+        await self._wait_for_turn(call, float("inf"))
+
+    async def _wait_for_turn(self, call: Call, order: float) -> None:
+        self._waiting[call], quiet = order, 0
+        try:
+            while self._replaying and order > self.recorded:
+                first = order == min(self._waiting.values())
+                quiet = quiet + 1 if first and self.active.keys() <= self._waiting.keys() else 0
+                if quiet > _QUIET_TICKS:  # whatever came before it is not coming
+                    self._replaying = order != float("inf")
+                    break
+                await asyncio.sleep(_TICK)
+        finally:
+            del self._waiting[call]
+
+    def _load(self, name: str, saved: dict[str, Any]) -> Any:
+        log.info("Replaying the flow method %s.", name)
+        self.recorded = max(self.recorded, saved["order"] + 1)
+        result = states.revive(saved["result"], f"The result of {name}")
+        states.apply(self.flow, saved["set"], saved["deleted"])
+        self._image = self._image | saved["set"]
+        for field in saved["deleted"]:
+            self._image.pop(field, None)
+        if saved["private"]:
+            self.flow._turn_recorded_results.append(result)
+        return result
+
+    async def _live(
+        self, call: Call, name: str, address: str, body: Callable[[], Coroutine[Any, Any, Any]]
+    ) -> Any:
+        saved: dict[str, Any] = {}
+        image: states.Image = {}
+
+        async def watched() -> Any:
+            self.writes.start(call)
+            try:
+                result = await body()
+                await self._take_floor(call)
+            except BaseException:
+                self.writes.end(call, returned=False)
+                raise
+            image.update(self.writes.end(call, returned=True))
+            saved["set"], saved["deleted"] = self.checked(image, name)
+            private = getattr(self.flow, "_turn_recorded_results", ())
+            saved["private"] = any(result is one for one in private)
+            saved.update(result=states.keep(result), order=self.recorded)
+            return result
+
+        key = f"{self.id} {address}"
+        result = await self.session.step(name, key, watched, save=lambda _: saved)
+        self._image, self.recorded = image, self.recorded + 1
+        return result
+
+    def checked(self, image: states.Image, name: str) -> tuple[states.Image, list[Any]]:
+        """What has changed since the last record. If it is invalid, it is taken back."""
+        changed, deleted = states.difference(self._image, image)
+        try:
+            states.check(self.flow, image, changed, name)
+        except Invalid:  # or a checkpoint, or a method beside this one, would store it
+            good = {field: self._image[field] for field in changed if field in self._image}
+            states.reset(self.flow, states.image_of(self.flow) | good)
+            raise
+        return changed, deleted
+
+    async def drain(self, *, wait: bool) -> None:
+        """Start no more methods, and let those under way be recorded."""
+        self.closed = True
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while wait and (self._threads or (self.active and time.monotonic() < deadline)):
+            await asyncio.sleep(_TICK * 5)
+        for task in filter(None, {*self.active.values(), *self._threads}):
+            task.cancel()
+            with contextlib.suppress(Exception, asyncio.CancelledError):
+                await task

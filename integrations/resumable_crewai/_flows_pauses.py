@@ -1,0 +1,207 @@
+"""Pauses. Each is a question in the journal, which alone holds its answer."""
+
+import asyncio
+import dataclasses
+import inspect
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from crewai.flow.async_feedback import HumanFeedbackPending, PendingFeedbackContext
+from crewai.flow.flow_context import current_flow_method_name
+
+from resumable import _seam as seam
+
+from . import _flows_state as states
+from ._flows_legs import CALL, Call
+
+_PAUSE, _LATEST, _ASKED = "crewai.pause", "crewai.latest", "crewai.asked"
+
+
+class Pause(NamedTuple):
+    """What a PendingFeedbackContext stands for."""
+
+    question: str
+    flow: str
+    leg: str
+    address: str
+    recorded: int  # how many steps of the leg came before it
+    method: str
+    at: str
+
+
+def _key(context: Any) -> str:
+    return seam.digest(repr((context.flow_id, context.method_name, str(context.requested_at))))
+
+
+async def remember(context: Any, *where: Any) -> Pause:
+    pause = Pause._make([*where, context.method_name, str(context.requested_at)])
+    await seam.put_note(_PAUSE, _key(context), list(pause))
+    return pause
+
+
+async def show(context: Any) -> None:
+    """Make this the pause that a flow's id stands for."""
+    await seam.put_note(_LATEST, seam.digest(context.flow_id), _key(context))
+
+
+async def find(context: Any) -> Pause | None:
+    known = await seam.note(_PAUSE, _key(context))
+    return Pause(*known) if known else None
+
+
+async def latest(flow_id: str) -> PendingFeedbackContext | None:
+    """A flow's last pause, which CrewAI forgets as soon as an answer arrives."""
+    if not (key := await seam.note(_LATEST, seam.digest(flow_id))):
+        return None
+    pause = Pause(*await seam.note(_PAUSE, key))
+    prompt = (await seam.question(pause.question)).prompt
+    context = _context(flow_id, pause.flow, pause.method, prompt)
+    return dataclasses.replace(context, requested_at=datetime.fromisoformat(pause.at))
+
+
+def _context(flow_id: str, flow: str, method: str, prompt: Any) -> PendingFeedbackContext:
+    if isinstance(prompt, dict) and prompt.keys() == {"message", "output"}:
+        return PendingFeedbackContext(flow_id, flow, method, prompt["output"], prompt["message"])
+    return PendingFeedbackContext(flow_id, flow, method, prompt, str(prompt))
+
+
+def prompt_of(context: Any) -> dict[str, Any]:
+    output = context.method_output
+    shown = output if seam.is_storable(output) else context._make_json_safe(output)
+    return {"message": context.message, "output": shown}
+
+
+def save(pending: Any) -> dict[str, Any]:
+    """What CrewAI itself would store of a pause, with the output's type if it can be kept."""
+    context = pending.context
+    return {
+        "context": context._make_json_safe(context.to_dict()),
+        "output": prompt_of(context)["output"],
+        "info": context._make_json_safe(pending.callback_info),
+    }
+
+
+def load(saved: dict[str, Any]) -> HumanFeedbackPending:
+    fields = {**saved["context"], "method_output": saved["output"]}
+    return HumanFeedbackPending(PendingFeedbackContext.from_dict(fields), saved["info"])
+
+
+async def asked_by(session: seam.Session, leg: str, address: str) -> list[str]:
+    return await seam.note(_ASKED, seam.digest(repr((session.id, leg, address)))) or []
+
+
+async def _note_asked(call: Call, question: Any) -> None:
+    """List a method's questions in order. A branch has its answers ready for them."""
+    leg = call.leg
+    asked = await asked_by(leg.session, leg.id, call.address)
+    if question.id not in asked:
+        asked.append(question.id)
+        await seam.put_note(
+            _ASKED, seam.digest(repr((leg.session.id, leg.id, call.address))), asked
+        )
+    replies = leg.plan.get("fork", {}).get("replies", {}).get(call.address, [])
+    for prompt, value in replies[asked.index(question.id) :][:1]:
+        if states.same(prompt, question.prompt):
+            await seam.answer(question.id, value)
+
+
+async def translate(call: Call, pause: seam.Pause) -> HumanFeedbackPending:
+    """Show an `@interrupt` as CrewAI's own pause."""
+    for question in pause.questions:
+        await _note_asked(call, question)
+    first, flow = pause.questions[0], call.leg.flow
+    call.question, call.interrupted = first.id, True
+    origin = f"{type(flow).__module__}.{type(flow).__name__}"
+    context = _context(flow.flow_id, origin, call.name, first.prompt)
+    return HumanFeedbackPending(context, {"question": first.id})
+
+
+async def ask(call: Call, context: Any) -> seam.Question:
+    leg, key = call.leg, f"{call.leg.id} {call.address}"
+    question = await leg.session.ask(call.name, key, prompt_of(context), answer=str)
+    call.question = question.id
+    await _note_asked(call, question)
+    return await seam.question(question.id)
+
+
+async def paused(call: Call, pending: Any) -> None:
+    leg = call.leg
+    leg.overlapped |= len(leg.active) > 1 or bool(leg.pauses)
+    leg.pauses.append((call, pending))
+    if not call.question:  # the method raised it by hand
+        await ask(call, pending.context)
+    where = (leg.flow._definition.name, leg.id, call.address, leg.recorded)
+    await remember(pending.context, call.question, *where)
+
+
+class Provider:
+    """Stands in for a `@human_feedback` provider, or the console, and asks it once."""
+
+    def __init__(self, call: Call, provider: Any) -> None:
+        self._call, self._provider = call, provider
+
+    async def request_feedback(self, context: Any, flow: Any) -> str:
+        call, leg = self._call, self._call.leg
+        leg.yield_floor(call)
+
+        async def request() -> Any:
+            try:
+                reply = await asyncio.to_thread(self._request, context, flow)
+                reply = await reply if inspect.iscoroutine(reply) else reply
+            except HumanFeedbackPending as pending:
+                return pending
+            await seam.answer(call.question, str(reply))
+            return None
+
+        question = await ask(call, context)
+        if question.state != "done":
+            await leg.wait_for_replay(call)
+            pending = await leg.session.step(
+                f"{call.name} (request)",
+                f"{leg.id} {call.address}",
+                request,
+                save=lambda pending: pending and save(pending),
+                load=lambda saved: saved and load(saved),
+            )
+            if pending:
+                raise pending
+            question = await seam.question(call.question)
+        if question.state != "done":  # its answer could not be used
+            raise HumanFeedbackPending(context)
+        return str(question.value)
+
+    def _request(self, context: Any, flow: Any) -> Any:
+        if self._provider is not None:
+            return self._provider.request_feedback(context, flow)
+        return flow._request_human_feedback(
+            message=context.message,
+            output=context.method_output,
+            metadata=context.metadata or None,
+            emit=context.emit,
+            method_name=context.method_name,
+        )
+
+
+async def ask_in_method(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    """`Flow.ask`. No reply is not an answer, so a retry asks again."""
+    call, place = CALL.get(), seam.current_place()
+    if call is None or place is None or call.leg.flow is not flow:
+        return wrapped(*args, **kwargs)
+    message = args[0] if args else kwargs["message"]
+    while True:
+        question = await place.ask("ask", str(message), message, answer=str, counted=True)
+        if question.state != "failed":
+            break
+    if question.state == "done":
+        entry = {"message": message, "response": question.value, "timestamp": datetime.now()}
+        entry |= {"method_name": current_flow_method_name.get(), "response_metadata": None}
+        flow._input_history.append({**entry, "metadata": kwargs.get("metadata")})
+        return question.value
+    if flow.persistence is not None:  # CrewAI is about to store the state
+        call.leg.checked(states.image_of(flow), call.name)
+    reply = wrapped(*args, **kwargs)
+    if reply is not None:
+        await seam.answer(question.id, reply)
+    elif not await seam.withdraw(question.id, "no reply came"):
+        return (await seam.question(question.id)).value
+    return reply
