@@ -7,4 +7,6 @@ integration = Integration(
     tested={"crewai": ("1.15.44", "1.15.44")},
     hooks="resumable_crewai._hooks:hooks",
     probes="resumable_crewai._probes",
+    adapt="resumable_crewai._hooks:adapt",
+    packages=("crewai",),
 )

@@ -1,0 +1,76 @@
+"""Where crews, tasks and agents are wrapped."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from crewai.tools.base_tool import BaseTool, Tool
+
+from resumable import Invalid
+from resumable import _seam as seam
+from resumable._seam import Hook
+
+from . import agents, kickoffs, tools
+
+_CREW = "crewai.crew:Crew."
+_TASK = "crewai.task:Task."
+_AGENT = "crewai.agent.core:Agent."
+_EXECUTOR = "crewai.agents.agent_executor:AgentExecutor."
+_CONSOLE = "crewai.core.providers.human_input:SyncHumanInputProvider."
+
+
+def _sync(target: str, logic: Any, *parameters: str) -> Hook:
+    return Hook(target, lambda *call: seam.blocking(logic(*call)), parameters)
+
+
+def _pair(owner: str, names: str, logic: Any, *parameters: str) -> Iterator[Hook]:
+    """A sync method, then its async twins."""
+    sync, *twins = names.split()
+    yield _sync(owner + sync, logic, *parameters)
+    yield from (Hook(owner + twin, logic, parameters) for twin in twins)
+
+
+def hooks() -> Iterator[Hook]:
+    yield from _pair(_CREW, "kickoff akickoff", kickoffs.crew, "inputs", "input_files")
+    yield Hook(f"{_CREW}kickoff_async", kickoffs.note_streaming)
+    yield Hook(f"{_TASK}execute_async", kickoffs.note_background)
+    for_each = "kickoff_for_each kickoff_for_each_async akickoff_for_each"
+    yield from _pair(_CREW, for_each, kickoffs.for_each, "inputs", "input_files")
+    yield from _pair(_TASK, "_execute_core _aexecute_core", kickoffs.task, "agent", "context")
+    yield from _pair(_AGENT, "execute_task aexecute_task", kickoffs.lone_task, "task", "context")
+    for owner in (_AGENT, "crewai.lite_agent:LiteAgent."):
+        yield _sync(f"{owner}kickoff", kickoffs.agent, "messages", "response_format")
+    yield Hook(f"{_AGENT}kickoff_async", kickoffs.agent, ("messages", "response_format"))
+    for module in ("task", "agent.core", "lite_agent"):
+        guardrail = f"crewai.{module}:process_guardrail"
+        yield _sync(guardrail, kickoffs.guardrail, "retry_count", "event_source")
+
+    yield from _pair(_EXECUTOR, "invoke invoke_async", agents.attempt)
+    yield _sync("crewai.lite_agent:LiteAgent._invoke_loop", agents.attempt)
+    yield Hook(f"{_AGENT}_check_execution_error", agents.before_retry, ("e", "task"))
+    yield _sync("crewai.utilities.agent_utils:_call_llm_retrying_empty", agents.reply)
+    yield _sync("crewai.llms.base_llm:run_with_rate_limit_retry", agents.planning_reply)
+    yield Hook("crewai.agents.step_executor:StepExecutor.execute", agents.planning, ("todo",))
+    yield Hook("crewai.agents.planner_observer:PlannerObserver.observe", agents.planning)
+    reasoning = "crewai.utilities.reasoning_handler:AgentReasoning.handle_agent_reasoning"
+    yield Hook(reasoning, agents.planning)
+    yield from _pair(_CONSOLE, "_prompt_input _prompt_input_async", agents.console_input)
+    yield Hook(f"{_EXECUTOR}_format_feedback_message", agents.feedback, ("feedback",))
+
+    yield Hook("crewai.tools.tool_usage:ToolUsage._use", tools.text_request, ("tool",))
+    for native in (
+        f"{_EXECUTOR}_execute_single_native_tool_call",
+        "crewai.agents.step_executor:execute_single_native_tool_call",
+    ):
+        yield Hook(native, tools.native_request, ("tool_call",))
+    yield _sync("crewai.tools.structured_tool:CrewStructuredTool.invoke", tools.run)
+    functions = "crewai.utilities.agent_utils:convert_tools_to_openai_schema"
+    yield Hook(functions, tools.native_functions, ("tools",))
+
+
+def adapt(target: Any, decorate: Callable[[Any], Any]) -> Any:
+    """Our decorators above `@tool`."""
+    if isinstance(target, Tool):
+        return target.model_copy(update={"func": decorate(target.func)})
+    if isinstance(target, BaseTool):
+        raise Invalid(f"The tool {target.name} has no function. Decorate its _run.")
+    return None

@@ -1,0 +1,184 @@
+"""An agent's loop. It runs again after a restart or its own retry, on the recorded replies."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from crewai.events import crewai_event_bus
+from crewai.events.types.agent_events import AgentExecutionErrorEvent
+from crewai.lite_agent import LiteAgent
+from crewai.utilities.agent_utils import (
+    extract_tool_call_info,
+    is_inside_event_loop,
+    is_tool_call_list,
+)
+
+from resumable import ResumableError, pending
+from resumable import _seam as seam
+
+from .._values import pack, unpack
+from .frames import CURRENT, Body, Frame, Stop
+
+
+class Loop(Frame):
+    """One conversation with the model.
+
+    An error is recorded only once the agent has gone on from it. One that ends the attempt is
+    not, so that the next attempt makes the call again.
+    """
+
+    def __init__(self, parent: Frame, address: str, executor: Any, attempt: Loop | None) -> None:
+        super().__init__(parent.kickoff, parent, address)
+        self.executor = executor
+        self.attempt: Loop = attempt or self  # for planning, the loop that it serves
+        self.tool_errors: dict[str, Exception] = {}
+        self.model_errors: dict[str, Exception] = {}
+        self.latest = ""  # the address of the last reply
+        self.acted = True  # False only while that reply is new and nothing has followed from it
+
+    async def keep(self, errors: dict[str, Exception]) -> None:
+        for address, error in list(errors.items()):
+            await self.session.record("error", address, seam.encode_error(error))
+            errors.pop(address, None)
+
+    async def kept_error(self, address: str) -> BaseException | None:
+        stored = await self.session.recorded("error", address)
+        return None if stored is None else seam.decode_error(stored)
+
+    @contextlib.contextmanager
+    def stopping(self) -> Iterator[None]:
+        try:
+            yield
+        except ResumableError as error:
+            self.halt(error)
+            raise Stop from None
+
+
+async def attempt(wrapped: Any, executor: Any, args: Any, kwargs: Any) -> Any:
+    frame, call = CURRENT.get(), partial(seam.call, wrapped, *args, **kwargs)
+    goes_async = seam.is_blocking() and is_inside_event_loop()
+    if frame is None or (goes_async and not isinstance(executor, LiteAgent)):
+        return await call()
+    loop = Loop(frame, frame.next("agent"), executor, None)
+
+    async def body() -> Any:
+        try:
+            return await call()
+        except Exception as error:
+            if loop.stop or isinstance(error, ResumableError):
+                raise
+            if place := seam.current_place():
+                await place.check_settled()
+            if not loop.acted:
+                # The reply may be to blame, and replaying it would fail the same way for ever.
+                await loop.session.record("dropped reply", loop.latest, True)
+            raise
+
+    try:
+        return await loop.step("agent", body)
+    except BaseException:
+        frame.rewind("agent")  # so the agent's own retry is this attempt again
+        raise
+
+
+def before_retry(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    """The agent does not try again after one of our errors."""
+    if (frame := CURRENT.get()) and frame.stop:
+        task, error = kwargs.get("task") or args[1], str(frame.stop)
+        crewai_event_bus.emit(agent, AgentExecutionErrorEvent(agent=agent, task=task, error=error))
+        raise frame.stop
+    return wrapped(*args, **kwargs)
+
+
+async def reply(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    loop, body = CURRENT.get(), partial(seam.call, wrapped, *args, **kwargs)
+    if not isinstance(loop, Loop):
+        return await body()
+    if loop.attempt.stop:
+        raise Stop
+    with loop.stopping():
+        return await _ask_model(loop, body)
+
+
+async def _ask_model(loop: Loop, call: Body) -> Any:
+    attempt, loop.acted = loop.attempt, True
+    await attempt.keep(attempt.tool_errors)
+    address = loop.next("reply")
+    while await loop.session.recorded("dropped reply", address):
+        address = loop.address = seam.digest(address)
+    if kept := await loop.kept_error(address):
+        raise kept
+
+    async def body() -> Any:
+        answer = await call()
+        await attempt.keep(attempt.model_errors)
+        loop.acted = False
+        return answer
+
+    load = partial(unpack, name="The model")
+    try:
+        answer = await loop.child(address).step("model", body, save=_save_reply, load=load)
+    except Exception as error:
+        attempt.model_errors[address] = error
+        raise
+    loop.latest = address
+    return answer
+
+
+def _save_reply(answer: Any) -> Any:
+    """Tool calls come as each provider's own objects. Only Gemini needs its own back."""
+    if (
+        isinstance(answer, list)
+        and is_tool_call_list(answer)
+        and type(answer[0]).__name__ != "Part"
+    ):
+        calls = filter(None, map(extract_tool_call_info, answer))
+        answer = [{"id": id, "function": {"name": n, "arguments": a}} for id, n, a in calls]
+    return pack(answer)
+
+
+def planning(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Making a plan, carrying out one of its steps, or judging one. Steps may run in parallel."""
+    outer = CURRENT.get()
+    if not isinstance(outer, Loop):
+        return wrapped(*args, **kwargs)
+    steps = [getattr(one, "step_number", None) for one in (*args, *kwargs.values())]
+    address = outer.next(wrapped.__name__, *filter(None, steps))
+    with Loop(outer, address, outer.executor, outer.attempt).entered():
+        return wrapped(*args, **kwargs)
+
+
+async def planning_reply(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Planning calls the model directly. Other direct calls, such as memory's, come and go."""
+    loop = CURRENT.get()
+    if isinstance(loop, Loop) and loop.attempt is not loop:
+        return await reply(wrapped, None, args, kwargs)
+    return wrapped(*args, **kwargs)
+
+
+async def console_input(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """`human_input=True` is a question. With no console to answer it, the crew pauses."""
+    loop = CURRENT.get()
+    if not isinstance(loop, Loop):
+        return await seam.call(wrapped, *args, **kwargs)
+    loop.acted = True
+    shown = str(loop.executor.state.current_answer.output)
+    question = await loop.session.ask("human_input", loop.next("input", shown), shown, answer=str)
+    if question.state == "done":
+        return question.value
+    try:
+        text = await seam.call(wrapped, *args, **kwargs)
+    except EOFError:
+        raise seam.Pause([one for one in pending() if one.id == question.id]) from None
+    await seam.answer(question.id, text)
+    return text
+
+
+def feedback(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """An app's own provider asks again on a restart. Other feedback needs other replies."""
+    if isinstance(loop := CURRENT.get(), Loop):
+        loop.address, loop.acted = loop.next("feedback", *args, *kwargs.values()), True
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,170 @@
+"""Kickoffs, tasks and guardrails: once one has returned, a restart gets its output."""
+
+import weakref
+from functools import partial
+from typing import Any
+
+from crewai.lite_agent import LiteAgent
+from crewai.utilities.agent_utils import is_inside_event_loop
+
+from resumable import _seam as seam
+
+from .._values import likeness, pack, unpack
+from .frames import CURRENT, kick_off
+
+# Streaming crews and background tasks that are about to start in a thread of CrewAI's.
+_threaded: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def _given(names: str, args: Any, kwargs: Any) -> list[Any]:
+    named = dict(zip(names.split(), args, strict=False)) | kwargs
+    return [named.get(name) for name in names.split()]
+
+
+def _restores(checkpoint: Any) -> bool:
+    """Whether this call only hands over to a restored copy."""
+    return getattr(checkpoint, "restore_from", None) is not None
+
+
+def _role(agent: Any) -> Any:
+    return getattr(agent, "_original_role", None) or getattr(agent, "role", None)
+
+
+def _crew_key(crew: Any, inputs: Any, files: Any) -> str:
+    cast = [_role(agent) for agent in crew.agents]
+    return likeness([cast, [task.key for task in crew.tasks], inputs or {}, files or {}])
+
+
+def _task_key(agent: Any, task: Any, context: Any) -> str:
+    return likeness([_role(agent), task.description, task.expected_output, context])
+
+
+def _codec(name: str) -> dict[str, Any]:
+    return {"save": pack, "load": partial(unpack, name=name)}
+
+
+def note_streaming(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
+    if crew.stream:
+        _threaded[id(crew)] = crew
+    return wrapped(*args, **kwargs)
+
+
+def note_background(wrapped: Any, task: Any, args: Any, kwargs: Any) -> Any:
+    _threaded[id(task)] = task
+    return wrapped(*args, **kwargs)
+
+
+async def crew(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
+    inputs, files, checkpoint = _given("inputs input_files from_checkpoint", args, kwargs)
+    if crew.stream or _restores(checkpoint):
+        return await seam.call(note_streaming, wrapped, crew, args, kwargs)
+    if not inputs and crew.checkpoint_kickoff_event_id is not None:
+        inputs = crew._inputs
+
+    async def body() -> Any:
+        descriptions = [task.description for task in crew.tasks]
+        try:
+            return await seam.call(wrapped, *args, **kwargs)
+        except BaseException:
+            if crew.planning and CURRENT.get():  # with its plan added, it would be another crew
+                for task, description in zip(crew.tasks, descriptions, strict=False):
+                    task.description = description
+            raise
+
+    def save(result: Any) -> Any:
+        return pack([result, crew.usage_metrics, [task.output for task in crew.tasks]])
+
+    def load(packed: Any) -> Any:
+        result, crew.usage_metrics, outputs = unpack(packed, "The crew")
+        crew.token_usage = crew.usage_metrics
+        for task, output in zip(crew.tasks, outputs, strict=False):
+            task.output = output
+        return result
+
+    key, threaded = _crew_key(crew, inputs, files), _threaded.pop(id(crew), None) is not None
+    return await kick_off(
+        "Crew.kickoff", key, body, tasks=crew.tasks, threaded=threaded, save=save, load=load
+    )
+
+
+async def for_each(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
+    """One piece of work, or trying again in this process would count finished crews as new."""
+    body = partial(seam.call, wrapped, *args, **kwargs)
+    if crew.stream:
+        return await body()
+    key = _crew_key(crew, *_given("inputs input_files", args, kwargs))
+    return await kick_off("Crew.kickoff_for_each", key, body)
+
+
+async def task(wrapped: Any, task: Any, args: Any, kwargs: Any) -> Any:
+    agent, context = _given("agent context", args, kwargs)
+    agent, name = agent or task.agent, task.name or "task"
+    body = partial(seam.call, wrapped, *args, **kwargs)
+    # Later tasks may have been served from the tool cache, and must be again.
+    cache = getattr(getattr(agent, "tools_handler", None), "cache", None)
+
+    def save(output: Any) -> Any:
+        cached = dict(cache._cache) if cache else {}
+        texts = {call: str(one) for call, one in cached.items() if not seam.is_storable(one)}
+        return pack([output, cached | texts])
+
+    def load(packed: Any) -> Any:
+        task.output, cached = unpack(packed, f"The task {task.description!r:.60}")
+        task.agent, task.prompt_context = agent, context
+        task.end_time = task.start_time
+        if cache:
+            cache._cache.update(cached)
+        return task.output
+
+    frame, threaded = CURRENT.get(), _threaded.pop(id(task), None) is not None
+    places = [at for at, one in enumerate(frame.kickoff.tasks if frame else ()) if one is task]
+    if frame is None or not places:
+        key = _task_key(agent, task, context)
+        return await kick_off("Task.execute", key, body, threaded=threaded, save=save, load=load)
+    with frame.kickoff.busy():
+        inner = frame.child(frame.next("task", places[0]))
+        return await inner.step(name, body, save=save, load=load)
+
+
+async def lone_task(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    """`Agent.execute_task`, when the app calls it itself."""
+    body = partial(seam.call, wrapped, *args, **kwargs)
+    if CURRENT.get():
+        return await body()
+    key = _task_key(agent, *_given("task context", args, kwargs))
+    return await kick_off("Agent.execute_task", key, body, **_codec("The agent"))
+
+
+async def agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    names = "messages response_format input_files from_checkpoint"
+    messages, shape, files, checkpoint = _given(names, args, kwargs)
+    body = partial(seam.call, wrapped, *args, **kwargs)
+    goes_async = seam.is_blocking() and is_inside_event_loop() and not isinstance(agent, LiteAgent)
+    if goes_async or _restores(checkpoint):
+        return await body()
+    key = likeness([_role(agent), messages, getattr(shape, "__name__", None), files])
+    return await kick_off("Agent.kickoff", key, body, **_codec("The agent"))
+
+
+class _FinalRejectionError(Exception):
+    """Keeps the verdict that fails the task out of the journal, so that a restart judges again."""
+
+
+async def guardrail(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A verdict stands: another one would send the agent back to its tools."""
+    frame = CURRENT.get()
+    if frame is None:
+        return wrapped(*args, **kwargs)
+    _, _, retries, owner = _given("output guardrail retry_count event_source", args, kwargs)
+
+    async def body() -> Any:
+        verdict = wrapped(*args, **kwargs)
+        if not verdict.success and retries >= owner.guardrail_max_retries:
+            raise _FinalRejectionError(verdict)
+        return verdict
+
+    inner = frame.child(frame.next("guardrail"))
+    try:
+        return await inner.step("guardrail", body, **_codec("The guardrail"))
+    except _FinalRejectionError as rejection:
+        return rejection.args[0]

@@ -1,0 +1,95 @@
+"""Each tool call that the model asks for is a step, and our errors never become its text."""
+
+from functools import partial
+from typing import Any
+
+from crewai.utilities.agent_utils import extract_tool_call_info
+
+from resumable import ResumableError
+from resumable import _seam as seam
+
+from .._values import likeness
+from .agents import Loop
+from .frames import CURRENT, Frame
+
+
+class Request(Frame):
+    """One call that the model asked for, however often CrewAI tries it."""
+
+    def __init__(self, loop: Loop, name: str, arguments: str = "") -> None:
+        super().__init__(loop.kickoff, loop, loop.next("tool", loop.latest, name, arguments))
+        self.loop = loop
+        self.error: BaseException | None = None
+        loop.acted = True
+
+
+def text_request(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    loop = CURRENT.get()
+    if not isinstance(loop, Loop):
+        return wrapped(*args, **kwargs)
+    with Request(loop, (kwargs.get("tool") or args[1]).name).entered():
+        return wrapped(*args, **kwargs)
+
+
+def native_request(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Parallel calls are told apart by the model's arguments, before a hook can change them."""
+    loop, call = CURRENT.get(), extract_tool_call_info(args[0] if args else kwargs["tool_call"])
+    if not isinstance(loop, Loop) or call is None:
+        return wrapped(*args, **kwargs)
+    with Request(loop, call[1], likeness(call[2] or {})).entered():
+        return wrapped(*args, **kwargs)
+
+
+def native_functions(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Wrapped here, and not on `BaseTool`, because a tool may override `run`."""
+    schemas, functions, tools = wrapped(*args, **kwargs)
+
+    def recorded(name: str, /, **arguments: Any) -> Any:
+        return seam.blocking(run(functions[name], tools[name], (), arguments))
+
+    return schemas, {name: partial(recorded, name) for name in functions}, tools
+
+
+async def run(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    request = CURRENT.get()
+    if not isinstance(request, Request):
+        return wrapped(*args, **kwargs)
+    if request.error is not None:  # text mode tries six times, though the tool may have acted
+        raise request.error
+    with request.loop.stopping():
+        return await _run_once(request, tool, lambda: wrapped(*args, **kwargs))
+
+
+async def _run_once(request: Request, tool: Any, call: Any) -> Any:
+    count_use = getattr(tool, "_claim_usage", None) or tool._increment_usage_count
+    if kept := await request.loop.kept_error(request.address):
+        count_use()
+        request.error = kept
+        raise kept
+
+    async def body() -> Any:
+        place = seam.current_place()
+        assert place is not None
+        try:
+            result = call()
+        except Exception as error:
+            if not isinstance(error, ResumableError):
+                await place.check_settled()
+            raise
+        await place.check_settled()  # the tool may have made text of the error itself
+        return result
+
+    def save(result: Any) -> Any:
+        return result if seam.is_storable(result) else tool.format_output_for_agent(result)
+
+    def load(result: Any) -> Any:
+        count_use()
+        return result
+
+    uses = tool.current_usage_count
+    try:
+        return await request.child(request.address).step(tool.name, body, save=save, load=load)
+    except Exception as error:
+        if tool.current_usage_count != uses:  # else its arguments were refused before it started
+            request.error = request.loop.attempt.tool_errors[request.address] = error
+        raise
