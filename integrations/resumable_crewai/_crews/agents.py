@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from crewai.events import crewai_event_bus
+from crewai.events.event_context import _event_id_stack
 from crewai.events.types.agent_events import AgentExecutionErrorEvent
 from crewai.lite_agent import LiteAgent
 from crewai.utilities.agent_utils import (
@@ -77,9 +78,12 @@ async def attempt(wrapped: Any, executor: Any, args: Any, kwargs: Any) -> Any:
                 await loop.session.record("dropped reply", loop.latest, True)
             raise
 
+    open_events = _event_id_stack.get()
     try:
         return await loop.step("agent", body)
     except BaseException:
+        if loop.stop:  # it went past the handlers that close events
+            _event_id_stack.set(open_events)
         frame.rewind("agent")  # so the agent's own retry is this attempt again
         raise
 
