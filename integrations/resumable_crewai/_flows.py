@@ -4,12 +4,15 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
+from crewai.events.event_bus import crewai_event_bus
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.flow_wrappers import FlowMethod
 from crewai.flow.human_feedback import HumanFeedbackCollapseError
 from crewai.flow.persistence.factory import default_flow_persistence
+from crewai.flow.runtime import Flow
 
 from resumable import ResumableError
 from resumable import _seam as seam
@@ -21,6 +24,7 @@ from ._flows_legs import CALL, LEG, Call, Leg
 
 _FLOW = "crewai.flow.runtime:Flow."
 _KICKOFF = ("inputs", "input_files", "from_checkpoint", "restore_from_state_id")
+_RESTORING = ContextVar("resumable.crewai.restoring", default=False)
 
 
 def hooks() -> Iterator[Hook]:
@@ -35,6 +39,8 @@ def hooks() -> Iterator[Hook]:
     yield Hook(f"{_FLOW}ask", lambda *c: seam.blocking(pauses.ask_in_method(*c)), ("message",))
     yield Hook(f"{_FLOW}_create_initial_state", _initial_state)
     yield Hook(f"{_FLOW}_restore_from_checkpoint", _restored)
+    yield Hook(f"{_FLOW}from_checkpoint", _from_checkpoint, ("config",))
+    yield Hook("crewai.state.checkpoint_listener:_should_checkpoint", _should_checkpoint)
     yield Hook(f"{_FLOW}_stamp_state_id", None, ("state_id",))
     yield Hook(f"{_FLOW}__getattr__", _private_attribute)
 
@@ -187,6 +193,25 @@ def _initial_state(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
 def _restored(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
     vars(flow)[turns.RESTORED] = True
     return wrapped(*args, **kwargs)
+
+
+def _from_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """CrewAI loads a checkpoint into a blank flow with a new id, and copies it from there. That
+    flow must not be checkpointed, or the id by which we know the work is lost."""
+    token = _RESTORING.set(True)
+    try:
+        flow = wrapped(*args, **kwargs)
+    finally:
+        _RESTORING.reset(token)
+    if state := crewai_event_bus.runtime_state:
+        blank = next(entity for entity in state.root if isinstance(entity, Flow))
+        state.root[:] = [flow, *(e for e in state.root if e is not blank and e is not flow)]
+        crewai_event_bus.set_runtime_state(state)
+    return flow
+
+
+def _should_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    return None if _RESTORING.get() else wrapped(*args, **kwargs)
 
 
 def _private_attribute(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:

@@ -22,6 +22,7 @@ class Pause(NamedTuple):
 
     question: str
     flow: str
+    run: str
     leg: str
     address: str
     recorded: int  # how many steps of the leg came before it
@@ -130,7 +131,7 @@ async def paused(call: Call, pending: Any) -> None:
     leg.pauses.append((call, pending))
     if not call.question:  # the method raised it by hand
         await ask(call, pending.context)
-    where = (leg.flow._definition.name, leg.id, call.address, leg.recorded)
+    where = (leg.flow._definition.name, leg.session.run, leg.id, call.address, leg.recorded)
     await remember(pending.context, call.question, *where)
 
 

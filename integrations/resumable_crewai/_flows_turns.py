@@ -5,6 +5,7 @@ legs: `@human_feedback` ends one, and its answer starts the next.
 """
 
 import contextlib
+import re
 import uuid
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
@@ -24,6 +25,7 @@ from ._values import likeness
 BORN_AS, RESTORED = "_resumable_born_as", "_resumable_restored"
 PASSING: ContextVar[Any] = ContextVar("resumable.crewai.passing", default=None)
 _TURNS, _OPEN = "crewai.turns", "crewai.open"
+_NETWORKED = re.compile("postgres|redis|valkey|mongo|mysql|dynamo|cosmos|firestore", re.I)
 
 
 @contextlib.asynccontextmanager
@@ -42,9 +44,10 @@ async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
     inputs, name = arguments.get("inputs") or {}, flow._definition.name
     message = getattr(flow, "_pending_user_message", None)
     source = arguments.get("restore_from_state_id")
-    flow_id = str(inputs.get("id") or (uuid.uuid4() if source else flow.flow_id))
+    named = inputs.get("id") not in (None, "")
+    flow_id = str(inputs["id"] if named else uuid.uuid4() if source else flow.flow_id)
     restored = vars(flow).pop(RESTORED, False)
-    is_random = bool(source and not inputs.get("id")) or _is_random(flow, flow_id)
+    is_random = bool(source and not named) or _is_random(flow, flow_id)
     rest = {key: value for key, value in inputs.items() if key != "id"}
     request = likeness([rest, arguments.get("input_files") or {}, source, message])
 
@@ -65,7 +68,7 @@ async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
             flow._stamp_state_id(flow_id)
             if source or "id" in inputs:
                 arguments = {**arguments, "inputs": {**inputs, "id": flow_id}}
-        async with _holding(await seam.open_session(name, "flow", run=flow_id), outcome) as session:
+        async with _holding(await _open(flow, name, flow_id), outcome) as session:
             turns = Turns(session, flow, arguments)
             if known:
                 turn = known[1]
@@ -85,8 +88,8 @@ async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
 
 async def resume(flow: Any, context: Any, feedback: Any) -> Any:
     pause, outcome = await pauses.find(context), list[Any]()
-    name = pause.flow if pause else flow._definition.name
-    held = await seam.open_session(name, "flow", run=context.flow_id)
+    name, run = (pause.flow, pause.run) if pause else (flow._definition.name, context.flow_id)
+    held = await _open(flow, name, run)
     async with _holding(held, outcome) as session:
         turns = Turns(session, flow, None)
         pause = pause or await turns.adopt(context)
@@ -104,9 +107,19 @@ async def resume(flow: Any, context: Any, feedback: Any) -> Any:
     return outcome[0]
 
 
+async def _open(flow: Any, name: str, flow_id: str) -> seam.Session | None:
+    store = type(flow.persistence)
+    if seam.journal_is_default() and _NETWORKED.search(f"{store.__module__}.{store.__name__}"):
+        raise Invalid(
+            f"{store.__name__} outlives this machine, and the default journal is a local file. "
+            "Set RESUMABLE_URL, or call `resumable.configure(url)`, to one that lasts as long."
+        )
+    return await seam.open_session(name, "flow", run=flow_id)
+
+
 def _is_random(flow: Any, flow_id: str) -> bool:
     """Whether this is the id that the instance was given, and the next would be given another."""
-    if flow_id != vars(flow).get(BORN_AS):
+    if flow_id != vars(flow).setdefault(BORN_AS, flow.flow_id):  # it may predate the patch
         return False
     return id_of(flow._create_initial_state()) != flow_id
 
@@ -171,6 +184,7 @@ class Turns:
         return leg, end
 
     async def advance(self, leg_id: str) -> Any:
+        used: set[str] = set()
         while True:
             leg_id, end = await self._follow(leg_id)
             if end is not None:
@@ -185,8 +199,15 @@ class Turns:
             leg = Leg(self._session, self._flow, leg_id, plan)
             result = await self._play(leg)
             questions = [await seam.question(call.question) for call, _ in leg.pauses]
-            if not any(question.state == "done" for question in questions):
+            answered = {question.id for question in questions if question.state == "done"}
+            if not answered:
                 return result
+            if answered <= used:
+                raise Invalid(
+                    "A method raised HumanFeedbackPending itself while others were running, so it "
+                    "cannot be given its answer. Use @human_feedback or @interrupt."
+                )
+            used |= answered
 
     async def _play(self, leg: Leg) -> Any:
         flow = self._flow
@@ -248,7 +269,8 @@ class Turns:
         question = await self._session.ask(context.method_name, leg, prompt, answer=str)
         end = {"question": question.id, "pause": pauses.save(HumanFeedbackPending(context))}
         await self._session.record("flow end", leg, {**end, "flow": states.snapshot(self._flow)})
-        pause = await pauses.remember(context, question.id, self._flow._definition.name, leg, "", 0)
+        where = (self._flow._definition.name, self._session.run, leg, "", 0)
+        pause = await pauses.remember(context, question.id, *where)
         await pauses.show(context)
         return pause
 

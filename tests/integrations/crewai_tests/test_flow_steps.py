@@ -1,0 +1,489 @@
+import asyncio
+import logging
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from integrations.crewai_tests.flow_apps import (  # noqa: F401
+    Shop,
+    act,
+    acts,
+    die_once,
+    fail_once,
+    first_time,
+    folder,
+    killed,
+)
+
+# isort: split
+from crewai import Agent, BaseLLM, CheckpointConfig, Crew, Task
+from crewai.events import crewai_event_bus
+from crewai.flow import Flow, and_, listen, or_, router, start
+from crewai.flow.persistence import SQLiteFlowPersistence, persist
+from pydantic import BaseModel
+
+import resumable
+from resumable import effect, fork_point
+
+pytestmark = pytest.mark.usefixtures("folder", "patched")
+ID = {"id": "order-1"}
+
+
+def checkout(between=lambda: None, base=Shop):
+    class Checkout(base):
+        @start()
+        def reserve(self):
+            self.state.items.append(act("reserve"))
+
+        @router(reserve)
+        async def choose(self):
+            return "card" if first_time("choice") else "cash"
+
+        @listen(or_("card", "cash"))
+        def pay(self, how):
+            between()
+            self.state.items.append(act(how))
+            return " ".join(self.state.items)
+
+    return Checkout
+
+
+def streamed(flow):
+    session = flow.stream_events(ID)
+    list(session)
+    return session.result
+
+
+async def astreamed(flow):
+    session = flow.astream(ID)
+    async for _ in session:
+        pass
+    return session.result
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda flow: flow.kickoff(ID),
+        lambda flow: asyncio.run(flow.akickoff(ID)),
+        streamed,
+        lambda flow: asyncio.run(astreamed(flow)),
+    ],
+    ids=["sync", "async", "stream", "astream"],
+)
+def test_a_restart_skips_what_returned_and_keeps_the_route(call):
+    flow = persist()(checkout(die_once))
+    killed(lambda: call(flow()))
+    assert call(flow()) == call(flow()) == "reserve card"
+    assert acts() == "reserve card"
+
+
+def test_the_same_instance_can_try_again():
+    flow = persist()(checkout(fail_once))()
+    with pytest.raises(ConnectionError):
+        flow.kickoff(ID)
+    assert flow.kickoff(ID) == acts() == "reserve card"
+
+
+def test_other_inputs_another_id_and_another_run_fire_again():
+    flow = checkout()
+    for inputs in (ID, {**ID, "note": "more"}, ID, {"id": "order-2"}):
+        flow().kickoff(inputs)
+    for run in ("a", "b", "a"):
+        with resumable.run(run):
+            flow().kickoff(ID)
+    assert acts().count("reserve") == 6
+
+
+def test_a_random_id_comes_from_the_run(monkeypatch):
+    flow = checkout(fail_once)
+    with pytest.raises(ConnectionError), resumable.run("a"):
+        flow().kickoff()
+    with resumable.run("a"):
+        assert flow().kickoff() == "reserve card"
+        assert flow().kickoff() == "reserve cash"  # a second call in the run
+    monkeypatch.setenv("RESUMABLE_RUN_ID", "b")
+    assert flow().kickoff() == "reserve cash"
+    assert acts() == "reserve card reserve cash reserve cash"
+
+
+def test_a_random_id_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("RESUMABLE_RUN_ID", "a")
+    flow = checkout(die_once)
+    killed(lambda: flow().kickoff())
+    assert flow().kickoff() == acts() == "reserve card"
+
+
+def test_with_no_identity_it_runs_as_on_stock_and_warns_once(caplog):
+    flow = checkout()(name="Anonymous")
+    with caplog.at_level(logging.WARNING, "resumable"):
+        flow.kickoff()
+        flow.kickoff()
+    assert acts() == "reserve card reserve cash"
+    assert caplog.text.count("Anonymous is running unprotected") == 1
+
+
+@pytest.mark.parametrize("events", [["method_execution_finished"], ["*"]])
+def test_any_checkpoint_continues_the_turn(events):
+    def die():
+        crewai_event_bus.flush()
+        die_once()
+
+    flow = checkout(die)
+    killed(lambda: flow(checkpoint=CheckpointConfig(location="saved", on_events=events)).kickoff())
+    saved = sorted(Path("saved").glob("*/*.json"), key=lambda path: path.stat().st_mtime)
+    for path in (saved[-1], saved[len(saved) // 2], saved[0]):
+        assert flow.from_checkpoint(CheckpointConfig(restore_from=path)).kickoff() == "reserve card"
+    assert acts() == "reserve card"
+
+
+def test_checkpoints_of_a_restored_flow_continue_the_turn_too():
+    def fail_twice():
+        fail_once("first")
+        fail_once("second")
+
+    class Saved(Shop):
+        checkpoint = CheckpointConfig(location="saved", on_events=["*"])
+
+    flow = checkout(fail_twice, Saved)
+
+    def latest():
+        crewai_event_bus.flush()
+        path = max(Path("saved").glob("*/*.json"), key=lambda path: path.stat().st_mtime)
+        return flow.from_checkpoint(CheckpointConfig(restore_from=path))
+
+    for make in (flow, latest):
+        with pytest.raises(ConnectionError):
+            make().kickoff()
+    assert latest().kickoff() == acts() == "reserve card"
+
+
+def test_going_back_to_a_checkpoint_fires_again_only_when_asked():
+    class Steps(Shop):
+        @start()
+        def one(self):
+            act("one")
+
+        @listen(one)
+        def wait(self):
+            crewai_event_bus.flush()
+
+        @listen(wait)
+        def two(self):
+            act("two")
+
+    config = CheckpointConfig(location="saved", on_events=["method_execution_finished"])
+    Steps(checkpoint=config).kickoff()
+    first = min(Path("saved").glob("*/*.json"), key=lambda path: path.stat().st_mtime)
+    Steps.from_checkpoint(CheckpointConfig(restore_from=first)).kickoff()
+    assert acts() == "one two"
+    with resumable.forking():
+        Steps.from_checkpoint(CheckpointConfig(restore_from=first)).kickoff()
+    Steps.fork(CheckpointConfig(restore_from=first)).kickoff()
+    assert acts() == "one two two two"
+
+
+def test_an_instance_made_before_the_patch_fires_at_each_kickoff():
+    resumable.unpatch()
+    flow = persist()(checkout())()
+    resumable.patch("crewai")
+    flow.kickoff()
+    assert flow.kickoff() == "reserve card reserve cash"
+
+
+def test_a_run_may_have_the_id_of_its_flow():
+    for _ in range(2):
+        with resumable.run("order-1"):
+            assert checkout()().kickoff(ID) == acts() == "reserve card"
+
+
+def test_a_networked_store_needs_a_chosen_journal(monkeypatch):
+    class PostgresPersistence(SQLiteFlowPersistence):
+        pass
+
+    monkeypatch.setattr(resumable._seam, "journal_is_default", lambda: True)
+    with pytest.raises(resumable.Invalid, match="RESUMABLE_URL"):
+        checkout()(persistence=PostgresPersistence()).kickoff(ID)
+    assert checkout()(persistence=SQLiteFlowPersistence()).kickoff(ID) == acts()
+
+
+@pytest.mark.parametrize("slow_append", [False, True])
+def test_an_unfinished_siblings_writes_apply_once(slow_append):
+    wrote = threading.Event()
+
+    @persist()
+    class Parallel(Shop):
+        @start()
+        def label(self):
+            time.sleep(0.03)
+            self.state.total += 10
+            self.state.items.append("label")
+            wrote.set()
+            time.sleep(30 if first_time("label") else 0)
+
+        @start()
+        def pack(self):
+            def packed():
+                wrote.wait()
+                time.sleep(0.1)
+                return act("pack")
+
+            if slow_append:
+                self.state.total += 1
+                self.state.items.append(packed())
+            else:
+                item = packed()
+                self.state.total += 1
+                self.state.items.append(item)
+
+        @listen(pack)
+        def weigh(self):
+            die_once()
+
+        @listen(and_(weigh, label))
+        def ship(self):
+            return self.state.total, sorted(self.state.items)
+
+    killed(lambda: Parallel().kickoff(ID))
+    assert Parallel().kickoff(ID) == (11, ["label", "pack"])
+    assert acts() == "pack"
+
+
+def test_the_winner_of_an_or_stays_the_winner():
+    class Race(Shop):
+        @start()
+        def a(self):
+            time.sleep(0.1)
+            return act("a")
+
+        @start()
+        def b(self):
+            return act("b")
+
+        @listen(or_(a, b))
+        def winner(self, name):
+            time.sleep(0.2)
+            fail_once()
+            return name
+
+    with pytest.raises(ConnectionError):
+        Race().kickoff(ID)
+    assert Race().kickoff(ID) == "b"
+    assert acts() == "b a"
+
+
+def test_a_method_beside_a_failure_is_recorded():
+    class Pair(Shop):
+        @start()
+        def slow(self):
+            time.sleep(0.1)
+            self.state.total += 1
+            act("slow")
+
+        @start()
+        async def flaky(self):
+            self.state.total += 10
+            fail_once()
+
+    with pytest.raises(ConnectionError):
+        Pair().kickoff(ID)
+    (flow := Pair()).kickoff(ID)
+    assert (flow.state.total, acts()) == (11, "slow")
+
+
+class Line(BaseModel):
+    cents: int = 0
+
+
+class Basket(BaseModel):
+    lines: list[Line] = []
+    total: int = 0
+    loose: str = None  # pydantic checks no default
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_invalid_state_is_never_stored(nested):
+    @persist()
+    class Sums(Flow[Basket]):
+        _skip_auto_memory: bool = True
+
+        @start()
+        def add(self):
+            self.state.lines.append(Line(cents=1))
+            act("add")
+
+        @listen(add)
+        def count(self):
+            value = "many" if first_time("count") else 2
+            setattr(*((self.state.lines[0], "cents") if nested else (self.state, "total")), value)
+            return value
+
+    flow = Sums(checkpoint=CheckpointConfig(location="saved", on_events=["*"]))
+    flow.state.loose = "set"
+    with pytest.raises(resumable.Invalid, match="count left the flow's state invalid"):
+        flow.kickoff(ID)
+    crewai_event_bus.flush()
+    assert "many" not in str(flow.persistence.load_state("order-1")) + str(flow.state)
+    assert Sums().kickoff(ID) == 2
+    assert acts() == "add"
+
+
+def test_what_cannot_be_stored_works_until_it_must_be_replayed():
+    class Client(Flow):
+        _skip_auto_memory: bool = True
+
+        @start()
+        def connect(self):
+            self.state["lock"] = threading.Lock()
+            act("connect")
+
+        @listen(connect)
+        def use(self):
+            if self.state["id"] == "flaky":
+                fail_once()
+            return self.state["lock"].locked()
+
+    assert Client().kickoff(ID) is False
+    with pytest.raises(ConnectionError):
+        Client().kickoff({"id": "flaky"})
+    with pytest.raises(resumable.Invalid, match="state's lock was a lock"):
+        Client().kickoff({"id": "flaky"})
+    assert acts() == "connect connect"
+
+
+def test_decorators_inside_and_on_methods_in_a_loop():
+    @effect
+    def mail():
+        act("mail")
+
+    class Rounds(Shop):
+        @effect
+        @start("again")
+        def above(self):
+            self.state.total += 1
+            act("above")
+
+        @listen(above)
+        @effect
+        async def below(self):
+            act("below")
+
+        @fork_point
+        @router(below)
+        def check(self):
+            mail()
+            if self.state.total == 2:
+                fail_once()
+            return "again" if self.state.total < 2 else "done"
+
+    with pytest.raises(ConnectionError):
+        Rounds().kickoff(ID)
+    assert Rounds().kickoff(ID) == "done"
+    assert acts() == "above below mail above below mail"
+
+
+def test_doubt_stops_listeners_whose_errors_crewai_swallows():
+    @effect
+    def charge():
+        act("charge")
+        die_once()
+
+    class Racing(Shop):
+        @start()
+        def begin(self):
+            pass
+
+        @listen(begin)
+        def card(self):
+            charge()
+
+        @listen(begin)
+        def cash(self):
+            time.sleep(0.2)
+
+        @listen(or_(card, cash))
+        def paid(self):
+            return "paid"
+
+    killed(lambda: Racing().kickoff(ID))
+    with pytest.raises(resumable.InDoubt):
+        Racing().kickoff(ID)
+    assert acts() == "charge"
+
+
+def test_a_crew_and_a_flow_are_scoped_by_their_method():
+    class Model(BaseLLM):
+        def call(self, *args, **kwargs):
+            return f"Final Answer: {act('model')}"
+
+    inner = checkout()
+
+    class Outer(Shop):
+        @start()
+        def work(self):
+            clerk = Agent(role="clerk", goal="work", backstory="none", llm=Model(model="scripted"))
+            task = Task(description="Bill", expected_output="text", agent=clerk)
+            output = Crew(agents=[clerk], tasks=[task]).kickoff()
+            inner().kickoff()
+            fail_once()
+            return output
+
+        @listen(work)
+        def report(self, output):
+            fail_once("later")
+            return output.raw
+
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            Outer().kickoff(ID)
+    assert Outer().kickoff(ID) == Outer().kickoff({"id": "order-2"}) == "model"
+    assert acts() == "model reserve card model reserve cash"
+
+
+def chat(between=lambda: None):
+    @persist()
+    class Chat(Flow):
+        conversational = True
+        _skip_auto_memory: bool = True
+
+        def route_turn(self, context):
+            return act("order")
+
+        @listen("order")
+        def take(self):
+            between()
+            return f"ordered {len(self.state.messages)}"
+
+    return Chat
+
+
+def test_the_same_message_twice_is_two_turns_unless_the_first_broke_off():
+    flow = chat(fail_once)
+    with pytest.raises(ConnectionError):
+        flow().handle_turn("again", session_id="s")
+    assert flow().handle_turn("again", session_id="s") == "ordered 1"
+    assert (last := flow()).handle_turn("again", session_id="s") == "ordered 3"
+    assert [m.content for m in last.state.messages] == ["again", "ordered 1", "again", "ordered 3"]
+    assert acts() == "order order"
+
+
+def test_a_retried_request_gets_its_own_turn():
+    flow, replies = chat(), []
+    for request in ("a", "b", "a", "c"):
+        with resumable.run(request):
+            replies.append(flow().handle_turn("again", session_id="s"))
+    assert replies == ["ordered 1", "ordered 3", "ordered 1", "ordered 5"]
+
+
+def test_state_persisted_before_the_patch_carries_on():
+    flow = persist()(checkout())
+    resumable.unpatch()
+    flow().kickoff(ID)
+    resumable.patch("crewai")
+    assert flow().kickoff(ID) == "reserve card reserve cash"
+    copy = flow()
+    assert copy.kickoff(restore_from_state_id="order-1").endswith("cash reserve cash")
+    assert copy.flow_id != "order-1"
+    resumable.unpatch()
+    assert flow().kickoff(ID) == "reserve card reserve cash reserve cash"
