@@ -4,7 +4,14 @@ from resumable._seam import Integration
 
 integration = Integration(
     name="llamaindex",
-    tested={"llama-index-workflows": ("2.26.1", "2.26.1")},
+    tested={
+        "llama-index-workflows": ("2.26.1", "2.26.1"),
+        "llama-index-core": ("0.14.26", "0.14.26"),
+    },
     hooks="resumable_llamaindex._hooks:hooks",
     probes="resumable_llamaindex._probes",
+    adapt="resumable_llamaindex._adapt:adapt",
+    packages=("llama_index",),
+    injected=("workflows.context.context.Context",),
+    pauses=("workflows.runtime.types.results:WaitingForEvent",),
 )

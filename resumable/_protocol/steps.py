@@ -5,13 +5,29 @@ A framework knows which of its steps is which, so these calls carry an address a
 
 from typing import Any, NamedTuple
 
-from .._errors import Busy, InDoubt
+from .._errors import Busy, InDoubt, Invalid
 from .._values import decode, encode
-from . import calls, choices, failures, identity
+from . import calls, choices, failures, forks, identity
 from .ops import Alive, Commit, Now, Own, Patience, Steps, load, load_given, outcome_of, save, throw
-from .records import DONE, FAILED, IN_DOUBT, NOTE, RUN, RUNNING, RUNS, WAITING, Record, put
+from .records import (
+    DONE,
+    FAILED,
+    FAILURE,
+    IN_DOUBT,
+    NOTE,
+    QUESTION,
+    RUN,
+    RUNNING,
+    RUNS,
+    SESSION,
+    STEP,
+    WAITING,
+    Record,
+    put,
+)
 from .rows import Write
-from .trail import Call, Trail
+from .trail import Call, Trail, left_no_mark
+from .views import children_of
 
 
 class Held(NamedTuple):
@@ -61,6 +77,73 @@ def keep(value: Any, call: Call) -> Steps[Any]:
     if outcome.error is not None:
         throw(outcome.error)
     return outcome.value
+
+
+def attempt(call: Call) -> Steps[Any]:
+    """Run a step's body, even if it has returned before. Its result is not stored."""
+    while True:
+        record = (yield from calls.current(call)) or calls.draft(call)
+        calls.check_kept(record)
+        if record.state == DONE:
+            break
+        record = record.to(
+            RUNNING, (yield Now()), owner=(yield Own()), attempts=record.attempts + 1
+        )
+        if (yield from calls.store(call, record)):
+            break
+    trail = calls.inner_trail(call, record, fresh=record.version == 1 and record.state != DONE)
+    value, error, _ = yield from calls.invoke(call, trail)
+    state = DONE if error is None else WAITING if calls.is_pause(error) else FAILED
+    event = failures.describe(error) if error is not None and state == FAILED else ""
+    children, result = max(record.children, trail.rows), encode(None) if error is None else None
+    if record.state != DONE:  # which is final
+        yield from save(record.to(state, (yield Now()), event, children=children, result=result))
+    if error is not None:
+        throw(error)
+    return value
+
+
+def inherit(source: str, question: str, call: Call) -> Steps[dict[str, str]]:
+    """Start a step as its namesake in the place `source` stood when `question` was asked."""
+    old = yield from load(identity.of_slot(source, call.slot))
+    if old is None:
+        return {}
+    until, now = (yield from load_given(question)).created, (yield Now())
+    step = calls.draft(call).to(RUNNING, now, f"forked from {old.id}").to(WAITING, now)
+    step = step._replace(version=1)
+    copies: list[Record] = []
+    moved: dict[str, str] = {}
+    unfinished = [(old, step.id)]
+    while unfinished:
+        parent, home = unfinished.pop()
+        for child in (yield from children_of(parent)):
+            if child.created > until or not child.slot or child.kind == FAILURE:
+                continue
+            link = forks._inherit(child, home, step.run or "")
+            if child.updated <= until and child.state != WAITING and not left_no_mark(child):
+                copies.append(link)
+            elif child.kind in (STEP, QUESTION):
+                names = ("prompt", "expects", "prints", "args", "omitted", "addressed")
+                kept = {name: getattr(child, name) for name in names}
+                copies.append(link._replace(state=WAITING, target=None, updated=now, **kept))
+                moved[child.id] = link.id
+                unfinished.append((child, link.id))
+    if (yield from load(step.id)) is None and (yield Commit([put(one) for one in (step, *copies)])):
+        assert call.trail is not None
+        call.trail.rows += 1
+    return moved
+
+
+def find_session(id: str) -> Steps[Record]:
+    record = yield from load(id)
+    if record is None or record.kind != SESSION:
+        raise Invalid(
+            f"This was saved from the session {id}, which is not in this journal. Configure the "
+            "journal that it was saved with.",
+            id=id,
+        )
+    calls.check_kept(record)
+    return record
 
 
 def recorded(trail: Trail, slot: str) -> Steps[Record | None]:

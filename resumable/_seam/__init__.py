@@ -1,11 +1,11 @@
 """All that a framework integration may use of the core. See docs/integrations.md."""
 
 from .._protocol.trail import Pause
-from .._values import decode_error, digest, encode_error, fingerprint
+from .._values import decode, decode_error, digest, encode, encode_error, fingerprint
 from .intent import is_forking, journal_is_default
 from .modes import blocking, call, is_blocking
 from .patching import Hook, Integration
-from .places import Place, Session, current_place, open_session
+from .places import Place, Session, current_place, open_session, rejoin_session
 from .records import (
     Question,
     answer,
@@ -31,8 +31,10 @@ __all__ = [
     "call",
     "checksum",
     "current_place",
+    "decode",
     "decode_error",
     "digest",
+    "encode",
     "encode_error",
     "fingerprint",
     "is_blocking",
@@ -44,6 +46,7 @@ __all__ = [
     "pin",
     "put_note",
     "question",
+    "rejoin_session",
     "reopen",
     "withdraw",
 ]

@@ -15,6 +15,7 @@ from .._journal import scope as scopes
 from .._journal.driver import Driver
 from .._journal.scope import Scope
 from .._protocol import identity, steps
+from .._protocol.ops import Steps
 from .._protocol.records import QUESTION, SESSION, STEP
 from .._protocol.trail import Call, Declared
 from .._values import Arguments, Parameters, check_id, decode, describe, digest
@@ -111,6 +112,24 @@ class Place:
         call = self._call(STEP, name, key, False, then and function)
         return await perform(steps.perform(call, partial(steps.keep, value)), self._scope)
 
+    async def attempt(self, name: str, key: str, body: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run `body` every time, for a framework whose results are recorded some other way.
+
+        Decorated calls inside it belong to the step at this address, and so are replayed.
+        """
+        function = (lambda: blocking(body())) if is_blocking() else body
+        call = self._call(STEP, name, key, False, function)
+        result: T = await perform(steps.perform(call, steps.attempt), self._scope)
+        return result
+
+    async def inherit(self, name: str, key: str, source: str, question: str) -> dict[str, str]:
+        """Give a branch's step the calls that it had finished in the place with the id `source`,
+        when `question` was asked. Returns the new ids of the steps and questions then open."""
+        inherit = partial(steps.inherit, source, question)
+        call = self._call(STEP, name, key, False)
+        moved: dict[str, str] = await perform(steps.perform(call, inherit), self._scope)
+        return moved
+
     async def recorded(self, name: str, key: str, default: Any = None) -> Any:
         """What `save` gave for the first step at an address, or `default` if it has not ended."""
         slot = identity.of_occurrence(identity.of_arguments(STEP, name, _prints(key)), 0)
@@ -169,9 +188,23 @@ async def open_session(
             )
         return None
     call = place._call(SESSION, name, key, counted)
+    return await _hold(place, steps.perform(call, partial(steps.hold, wait)))
+
+
+async def rejoin_session(id: str, *, wait: float = 60) -> Session:
+    """Hold a session again by its `id`, wherever it lies and wherever the caller is."""
+    record = await perform(steps.find_session(id))
+    place = Place(_unentered(record.run or id))
+    call = place._call(SESSION, record.name, id, False)
+    place._trail.take(call)
+    call.id, call.stored = id, True
+    return await _hold(place, steps.hold(wait, call))
+
+
+async def _hold(place: Place, holding: Steps[steps.Held]) -> Session:
     driver = driver_for(place._scope)
     try:
-        return Session(driver, await run_on(driver, steps.perform(call, partial(steps.hold, wait))))
+        return Session(driver, await run_on(driver, holding))
     except BaseException:
         driver.__exit__()
         raise

@@ -1,0 +1,35 @@
+"""Our decorators above LlamaIndex's own."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from resumable import Invalid
+
+
+def adapt(target: Any, decorate: Callable[[Any], Any]) -> Any:
+    from llama_index.core.tools import BaseTool, FunctionTool
+    from llama_index.core.tools.function_tool import async_to_sync, sync_to_async
+
+    if not isinstance(target, BaseTool):
+        return None
+    if not isinstance(target, FunctionTool):
+        raise Invalid(f"The tool {target.metadata.name} has no function. Decorate its acall.")
+    tool = copy.copy(target)
+    # A tool that was given one function has derived the other from it.
+    sync, asynchronous = (
+        None if getattr(body, "__module__", "") == FunctionTool.__module__ else decorate(body)
+        for body in (target.fn, target.async_fn)
+    )
+    tool._real_fn = sync or asynchronous
+    tool._fn = sync or async_to_sync(tool.real_fn)
+    tool._async_fn = asynchronous or sync_to_async(tool.real_fn)
+    return tool
+
+
+def decorated(step: Any) -> Any:
+    """`@step(workflow=...)` registers a function before a decorator above it has seen it."""
+    outer = getattr(inspect.unwrap(step), "__globals__", {}).get(step.__name__)
+    ours = getattr(outer, "__globals__", {}).get("__name__", "").startswith("resumable.")
+    return outer if ours and getattr(outer, "_step_config", None) is step._step_config else step

@@ -1,0 +1,124 @@
+"""Where LlamaIndex is wrapped."""
+
+import importlib.metadata
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from workflows.events import InputRequiredEvent
+from workflows.runtime.types.step_id import StepId
+from workflows.runtime.types.ticks import TickAddEvent
+
+from resumable import _seam as seam
+from resumable._seam import Hook
+
+from . import _questions, _steps, _tools
+from ._runs import Run
+from ._sessions import Mark
+
+_MARK = "resumable"  # the key that a saved Context gains. Stock ignores it.
+_runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+
+
+def _protected(adapter: Any) -> Run | None:
+    run = _runs.get(adapter.run_id)
+    return None if run is None or run.is_stock else run
+
+
+def _run_workflow(wrapped: Any, runtime: Any, args: Any, kwargs: Any) -> Any:
+    adapter = wrapped(*args, **kwargs)
+    queues = runtime._queues[adapter.run_id]
+    queues.resumable = _runs[adapter.run_id] = Run(queues)
+    return adapter
+
+
+def _control_loop(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
+    run = _protected(runner.adapter)
+    return run.execute(runner, wrapped, kwargs["start_event"]) if run else wrapped(*args, **kwargs)
+
+
+def _process_tick(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
+    run = _protected(runner.adapter)
+    return run.process(wrapped, args[0]) if run else wrapped(*args, **kwargs)
+
+
+def _send_event(wrapped: Any, face: Any, args: Any, kwargs: Any) -> Any:
+    if (run := _protected(face._external_adapter)) is None:
+        return wrapped(*args, **kwargs)
+    event, step = args
+    if step is not None:
+        face._workflow._validate_valid_step_message(step, event)
+    return run.send(TickAddEvent(event=event, step_id=None if step is None else StepId.root(step)))
+
+
+async def _stream_events(wrapped: Any, face: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
+    async for event in wrapped(*args, **kwargs):
+        if isinstance(event, InputRequiredEvent) and (run := _protected(face._external_adapter)):
+            run.inbox.stale.clear()  # the caller's next answer is to this prompt
+        yield event
+
+
+def _mark_of(face: Any) -> Mark | None:
+    if not hasattr(face, "_external_adapter"):
+        return getattr(face, "_resumable_mark", None)
+    run = _protected(face._external_adapter)
+    return run.mark() if run else None
+
+
+def _restore(wrapped: Any, face: Any, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    if mark := (kwargs.get("previous_context") or {}).get(_MARK):
+        face._resumable_mark = Mark(**mark)
+
+
+def _to_dict(wrapped: Any, context: Any, args: Any, kwargs: Any) -> Any:
+    saved, face = wrapped(*args, **kwargs), context._face
+    if mark := _mark_of(face):
+        saved[_MARK] = mark._asdict()
+        if hasattr(face, "_external_adapter") and (run := _protected(face._external_adapter)):
+            run.is_saved = True
+    return saved
+
+
+def _workflow_run(wrapped: Any, context: Any, args: Any, kwargs: Any) -> Any:
+    mark = _mark_of(context._face)
+    handler = wrapped(*args, **kwargs)
+    if run := _protected(handler):
+        run.origin = mark
+    return handler
+
+
+def _blocking(logic: Any) -> Any:
+    return lambda *call: seam.blocking(logic(*call))
+
+
+def hooks() -> Iterator[Hook]:
+    yield Hook("workflows.plugins.basic:BasicRuntime.run_workflow", _run_workflow, ("run_id",))
+    loop = "workflows.runtime.control_loop."
+    yield Hook(f"{loop}runner:_ControlLoopRunner.run", _control_loop, ("start_event",))
+    yield Hook(f"{loop}runner:_ControlLoopRunner._process_tick", _process_tick, ("tick",))
+    yield Hook(f"{loop}runner:_ControlLoopRunner.schedule_tick", None, ("tick", "at_time"))
+    yield Hook(f"{loop}reduce:_resolve_waiters", _questions.resolve_waiters, ("tick", "state"))
+
+    context = "workflows.context."
+    yield Hook(f"{context}context:Context._workflow_run", _workflow_run, ("start_event",))
+    yield Hook(f"{context}context:Context.to_dict", _to_dict)
+    yield Hook(f"{context}pre_context:PreContext.__init__", _restore, ("previous_context",))
+    outside = f"{context}external_context:ExternalContext."
+    yield Hook(f"{outside}send_event", _send_event, ("message", "step"))
+    yield Hook(f"{outside}stream_events", _stream_events)
+    inside = f"{context}internal_context:InternalContext."
+    yield Hook(f"{inside}send_event", _steps.send_event, ("message", "step"))
+    yield Hook(f"{inside}wait_for_event", _steps.wait_for_event, ("event_type",))
+    yield Hook(f"{inside}write_event_to_stream", _steps.write_event_to_stream, ("ev",))
+    for name in ("_write_state", "_load_state_for_edit"):
+        yield Hook(f"{context}state_store:InMemoryStateStore.{name}", None, ("storage",))
+
+    if any(importlib.metadata.distributions(name="llama-index-core")):
+        core = "llama_index.core."
+        yield Hook(f"{core}tools.function_tool:FunctionTool.acall", _tools.call)
+        yield Hook(f"{core}tools.function_tool:FunctionTool.call", _blocking(_tools.call))
+        yield Hook(f"{core}tools.calling:acall_tool", _tools.call_for_model, ("tool",))
+        yield Hook(f"{core}tools.calling:call_tool", _blocking(_tools.call_for_model), ("tool",))
+        for agent in ("base_agent:BaseWorkflowAgent", "multi_agent_workflow:AgentWorkflow"):
+            yield Hook(f"{core}agent.workflow.{agent}._call_tool", _tools.call_for_model, ("tool",))

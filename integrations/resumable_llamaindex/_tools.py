@@ -1,0 +1,75 @@
+"""Each tool call in a step is recorded, and our errors never become text for the model."""
+
+from contextvars import ContextVar
+from typing import Any
+
+from workflows import Context
+
+from resumable import _seam as seam
+
+from ._steps import allow_waiting, mark_doubt, ours
+from ._values import likeness
+from ._work import current
+
+_FOR_MODEL = ContextVar("resumable.llamaindex.for_model", default=False)
+
+
+async def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    attempt, place = current(), seam.current_place()
+    if attempt is None or place is None:
+        return await seam.call(wrapped, *args, **kwargs)
+    if attempt.stop is not None:
+        raise attempt.stop
+    written, sent, codec = len(attempt.written), len(attempt.sent), attempt.run.codec
+
+    async def body() -> Any:
+        allow_waiting(attempt)
+        token = _FOR_MODEL.set(False)  # what the tool calls, it handles itself
+        try:
+            output = await seam.call(wrapped, *args, **kwargs)
+        except Exception as error:
+            await mark_doubt(error)
+            raise
+        finally:
+            _FOR_MODEL.reset(token)
+        if attempt.written[written:] and not seam.is_blocking():
+            await attempt.run.record_store()  # a replay of this call will not write again
+        return output
+
+    def save(output: Any) -> Any:
+        return [codec.pack(output), attempt.written[written:], attempt.sent[sent:]]
+
+    def load(saved: Any) -> Any:
+        for key in saved[1]:
+            del attempt.rewrites.get(key, [])[:1]
+        for event in saved[2]:
+            if event in attempt.resends:
+                attempt.resends.remove(event)
+        return codec.unpack(saved[0])
+
+    named = {name: value for name, value in kwargs.items() if not isinstance(value, Context)}
+    name, key = tool.metadata.name or "tool", likeness(args, named)
+    try:
+        return await place.step(name, key, body, save=save, load=load, counted=True)
+    except Exception as error:
+        attempt.stop = attempt.stop or (_reason_to_stop if _FOR_MODEL.get() else ours)(error)
+        raise
+
+
+def _reason_to_stop(error: Exception) -> BaseException | None:
+    return ours(error) or vars(error).get("_resumable_doubt")
+
+
+async def call_for_model(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Around the functions that turn a tool's exception into its output."""
+    token = _FOR_MODEL.set(True)  # some of them try a tool twice
+    try:
+        output = await seam.call(wrapped, *args, **kwargs)
+    finally:
+        _FOR_MODEL.reset(token)
+    if (attempt := current()) and (error := getattr(output, "exception", None)) is not None:
+        await mark_doubt(error)
+        attempt.stop = attempt.stop or _reason_to_stop(error)
+    if attempt and attempt.stop is not None:
+        raise attempt.stop
+    return output

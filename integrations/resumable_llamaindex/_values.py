@@ -1,0 +1,144 @@
+"""Events and state, as the journal keeps and compares them.
+
+A workflow may pass any object around, so what cannot be stored costs only that part of a value.
+"""
+
+import contextlib
+from typing import Any, NoReturn
+
+from pydantic import BaseModel
+from workflows.events import DictLikeModel
+
+from resumable import Invalid
+from resumable import _seam as seam
+
+Packed = Any  # the journal's text for a value, or a list: a tag and its parts
+_DEPTH = 12
+
+
+class Lost:
+    """Stands, after a restart, for an object that could not be stored. Any use of it raises."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Invalid(
+            f"A step that has finished made a {self._kind}, which could not be stored, so it is "
+            "gone. Pass such objects to run(), or inject them with Resource, or teach the journal "
+            "their type with resumable.register(). Then start a new run."
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.refuse()
+
+    __call__ = __bool__ = __iter__ = __len__ = __getitem__ = __str__ = refuse
+
+
+def present(value: Any) -> Any:
+    return value.refuse() if isinstance(value, Lost) else value
+
+
+def fields(model: Any) -> dict[str, Any]:
+    """What an event or a state holds, declared or not."""
+    held = {**vars(model), **(model.__pydantic_extra__ or {}), **(model.__pydantic_private__ or {})}
+    if isinstance(model, DictLikeModel):
+        held.update(held.pop("_data"))
+    return held
+
+
+def replaced(model: Any, values: dict[str, Any], without: Any = ()) -> Any:
+    """A copy with other `fields`, made without running validators."""
+    copy = model.model_copy()
+    loose = copy.__pydantic_extra__
+    if isinstance(model, DictLikeModel):
+        loose = copy._data = dict(model._data)
+    for name, value in values.items():
+        if name in (copy.__pydantic_private__ or ()):
+            copy.__pydantic_private__[name] = value
+        else:
+            (vars(copy) if loose is None or name in vars(copy) else loose)[name] = value
+    for name in without:
+        (loose or {}).pop(name, None)
+    return copy
+
+
+def is_component(value: Any) -> bool:
+    return hasattr(type(value), "class_name")
+
+
+class Codec:
+    """`given` holds the arguments of `run()`, which a restart passes again."""
+
+    def __init__(self, serializer: Any, given: dict[str, Any]) -> None:
+        self._serializer, self._given = serializer, given
+
+    def pack(self, value: Any, depth: int = 0) -> Packed:
+        if isinstance(value, Lost):
+            return ["lost", value._kind]
+        with contextlib.suppress(Invalid):
+            return seam.encode(value)
+        for name, given in self._given.items():
+            if value is given:
+                return ["given", name, type(value).__name__]
+        with contextlib.suppress(Exception):
+            if depth < _DEPTH:
+                return self._in_parts(value, depth + 1)
+        return ["lost", type(value).__name__]
+
+    def _in_parts(self, value: Any, depth: int) -> Packed:
+        if isinstance(value, Exception):
+            return ["error", seam.encode_error(value)]
+        if type(value) in (list, tuple):
+            return [type(value).__name__, [self.pack(item, depth) for item in value]]
+        if type(value) is dict:
+            return ["dict", [[seam.encode(k), self.pack(v, depth)] for k, v in value.items()]]
+        if hasattr(value, "api_key"):  # a model's client: its credentials stay out of the journal
+            raise ValueError
+        if isinstance(value, BaseModel) and not is_component(value):
+            parts = {name: self.pack(item, depth) for name, item in fields(value).items()}
+            with contextlib.suppress(Invalid):
+                return ["model", seam.encode(replaced(value, dict.fromkeys(parts))), parts]
+        return ["serialized", self._serializer.serialize(value), type(value).__name__]
+
+    def unpack(self, packed: Packed) -> Any:
+        match packed:
+            case str():
+                return seam.decode(packed)
+            case ["given", name, _] if name in self._given:
+                return self._given[name]
+            case ["error", text]:
+                return seam.decode_error(text)
+            case ["list" | "tuple" as kind, items]:
+                return (list if kind == "list" else tuple)(map(self.unpack, items))
+            case ["dict", items]:
+                return {seam.decode(key): self.unpack(item) for key, item in items}
+            case ["model", shell, parts]:
+                return replaced(seam.decode(shell), {k: self.unpack(v) for k, v in parts.items()})
+            case ["serialized", text, _]:
+                with contextlib.suppress(Exception):
+                    return self._serializer.deserialize(text)
+        return Lost(packed[-1])
+
+
+def readable(value: Any, depth: int = 0) -> Any:
+    """The value, with the name of its type in place of each part that cannot be stored."""
+    if isinstance(value, Lost):
+        return f"<{value._kind}>"
+    if seam.is_storable(value):
+        return value
+    if depth < _DEPTH and not is_component(value):
+        if isinstance(value, BaseModel):
+            return [type(value).__name__, readable(fields(value), depth + 1)]
+        if isinstance(value, dict):
+            return {str(key): readable(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [readable(item, depth + 1) for item in value]
+    return f"<{type(value).__name__}>"
+
+
+def likeness(*values: Any) -> str:
+    """A digest that is the same when these are sent again."""
+    return seam.fingerprint([readable(value) for value in values])
