@@ -26,15 +26,20 @@ def resolve_waiters(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     tick, state = args[:2]
     if not isinstance(tick, Directed):
         return wrapped(*args, **kwargs)
-    everyone = {step: worker.collected_waiters for step, worker in state.workers.items()}
-    for step, waiters in everyone.items():
-        chosen = [one for one in waiters if (str(step), one.waiter_id) in tick.waiters]
-        state.workers[step].collected_waiters = chosen
+    # The others stay in the list, because the step that wakes is given a copy of it.
+    others = [
+        (waiter, waiter.requirements)
+        for step, worker in state.workers.items()
+        for waiter in worker.collected_waiters
+        if (str(step), waiter.waiter_id) not in tick.waiters
+    ]
+    for waiter, _requirements in others:
+        waiter.requirements = {"unmet": object()}
     try:
         return wrapped(*args, **kwargs)
     finally:
-        for step, waiters in everyone.items():
-            state.workers[step].collected_waiters = waiters
+        for waiter, requirements in others:
+            waiter.requirements = requirements
 
 
 def waiting(state: Any) -> dict[tuple[str, str], Any]:

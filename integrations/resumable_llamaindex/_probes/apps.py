@@ -89,14 +89,15 @@ class Waiter(Workflow):
 async def play(kind: type[Workflow], reply: str | None = None, fork: bool = False) -> Any:
     """Run a workflow, or its saved pause. With no reply to give, save the pause and leave."""
     workflow = kind(timeout=20)
+    answer: dict[str, Any] = {"response": reply}
     saved = await asyncio.to_thread(_load)
     with resumable.forking() if fork else contextlib.nullcontext():
         handler = workflow.run(ctx=saved and Context.from_dict(workflow, saved))
         if saved:
-            handler.ctx.send_event(HumanResponseEvent(response=reply))
+            handler.ctx.send_event(HumanResponseEvent(**answer))
     async for event in handler.stream_events():
         if isinstance(event, InputRequiredEvent) and reply:
-            handler.ctx.send_event(HumanResponseEvent(response=reply))
+            handler.ctx.send_event(HumanResponseEvent(**answer))
         elif isinstance(event, InputRequiredEvent):
             await asyncio.to_thread(SAVED.write_text, json.dumps(handler.ctx.to_dict()))
             await handler.cancel_run()
