@@ -42,7 +42,7 @@ def fork(id: str, value: Any) -> Steps[str]:
         **_fields(slot, "slot", "position", "strand"),
         **_fields(entry, "kind", "name", "key", "prints", "omitted", "args", "prompt", "expects"),
     ).to(DONE, now, f"forked from {given.id}", result=result)
-    records = [forked, *(_inherit(record, branch_id, run_id) for record in inherited)]
+    records = [forked, *(inherit(record, branch_id, run_id) for record in inherited)]
     branch = Record(
         branch_id,
         parent=RUNS,
@@ -97,7 +97,7 @@ def _inherited(siblings: list[Record], place: Record, entry: Record) -> Steps[li
     return inherited
 
 
-def _inherit(record: Record, branch_id: str, run_id: str) -> Record:
+def inherit(record: Record, branch_id: str, run_id: str) -> Record:
     """A call is shared through a link, so that a doubt is settled once for all branches."""
     home: dict[str, Any] = {"version": 1, "parent": branch_id, "run": run_id}
     if record.kind == FAILURE:

@@ -119,7 +119,7 @@ def inherit(source: str, question: str, call: Call) -> Steps[dict[str, str]]:
         for child in (yield from children_of(parent)):
             if child.created > until or not child.slot or child.kind == FAILURE:
                 continue
-            link = forks._inherit(child, home, step.run or "")
+            link = forks.inherit(child, home, step.run or "")
             if child.updated <= until and child.state != WAITING and not left_no_mark(child):
                 copies.append(link)
             elif child.kind in (STEP, QUESTION):
