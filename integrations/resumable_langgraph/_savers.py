@@ -1,21 +1,15 @@
 """Telling one checkpointer from another."""
 
 import os
-import re
 import uuid
 import weakref
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.memory import InMemorySaver
 
-from resumable import Invalid
 from resumable import _seam as seam
+from resumable._seam.intent import check_journal as check_journal
 
-_NETWORKED = re.compile(
-    "postgres|redis|valkey|mongo|mysql|maria|dynamo|cosmos|firestore|couchbase|snowflake|oracle"
-    "|spanner|cockroach|agentcore|bedrock",
-    re.IGNORECASE,
-)
 # LangGraph copies savers, so what is known hangs on the object that holds their data.
 _known: dict[int, "Storage"] = {}
 
@@ -27,16 +21,6 @@ class Storage(NamedTuple):
     volatile: bool = False
     # For threads that a run has rebuilt here: the name of the lost storage that held their steps.
     inherited: dict[str, str] = {}  # noqa: RUF012
-
-
-def check_journal(saver: Any) -> None:
-    names = " ".join(f"{cls.__module__}.{cls.__name__}" for cls in type(saver).__mro__)
-    if _NETWORKED.search(names) and seam.journal_is_default():
-        raise Invalid(
-            f"{type(saver).__name__} keeps its threads on a server, but the journal is the default "
-            "local file, which may vanish while they live on. Set RESUMABLE_URL, or call "
-            "resumable.configure(url), to a journal that lasts as long and that all workers share."
-        )
 
 
 async def storage_of(saver: Any) -> Storage:
