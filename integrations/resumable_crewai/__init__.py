@@ -8,5 +8,6 @@ integration = Integration(
     hooks="resumable_crewai._hooks:hooks",
     probes="resumable_crewai._probes",
     adapt="resumable_crewai._hooks:adapt",
+    pauses=("crewai.flow.async_feedback:HumanFeedbackPending",),
     packages=("crewai",),
 )

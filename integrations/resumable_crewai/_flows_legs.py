@@ -36,12 +36,19 @@ class Call:
     address: str
     question: str = ""  # that it waits on
     interrupted: bool = False  # by an @interrupt, so it has not returned
+    nested: bool = False  # it has started a crew or a flow
+    home: tuple[str, str] | None = None  # the place and key of the step that holds its calls
     has_floor: bool = False
     left: bool = False
 
 
 LEG: ContextVar["Leg | None"] = ContextVar("resumable.crewai.leg", default=None)
 CALL: ContextVar[Call | None] = ContextVar("resumable.crewai.call", default=None)
+
+
+def note_nested() -> None:
+    if call := CALL.get():
+        call.nested = True
 
 
 class Leg:
@@ -58,6 +65,7 @@ class Leg:
         self._threads: set[asyncio.Task[Any]] = set()
         self._counts: collections.Counter[str] = collections.Counter()
         self._waiting: dict[Call, float] = {}  # for their place in the order
+        self._doubts: dict[str, str] = {}  # why a method cannot run again, by its address
         self._replaying = False
         self._image: states.Image = {}  # as last recorded
         # Held from a method's return until CrewAI has heard of it, which fixes their order.
@@ -111,6 +119,12 @@ class Leg:
             await self._take_floor(call)
             return self._load(name, saved)
         await self.wait_for_replay(call)
+        if doubt := self._doubts.get(address):
+            raise Invalid(
+                f"{name} did not finish, and {doubt}. Running it again could apply that change "
+                "twice, so check what has happened and use a new id. To prevent this, do slow "
+                "work first and then write through `self.state`."
+            )
         live = self._live(call, name, address, body)
         if not thread:
             return await live
@@ -153,6 +167,8 @@ class Leg:
     def _load(self, name: str, saved: dict[str, Any]) -> Any:
         log.info("Replaying the flow method %s.", name)
         self.recorded = max(self.recorded, saved["order"] + 1)
+        for address, fields in saved["doubts"].items():
+            self._doubts[address] = f"its change to {fields} cannot be told from one by {name}"
         result = states.revive(saved["result"], f"The result of {name}")
         states.apply(self.flow, saved["set"], saved["deleted"])
         self._image = self._image | saved["set"]
@@ -171,12 +187,13 @@ class Leg:
         async def watched() -> Any:
             self.writes.start(call)
             try:
-                result = await body()
+                result = await self._at_home(call, key, body)
                 await self._take_floor(call)
             except BaseException:
                 self.writes.end(call, returned=False)
                 raise
             image.update(self.writes.end(call, returned=True))
+            saved["doubts"] = {one.address: what for one, what in self.writes.doubts.items()}
             saved["set"], saved["deleted"] = self.checked(image, name)
             private = getattr(self.flow, "_turn_recorded_results", ())
             saved["private"] = any(result is one for one in private)
@@ -187,6 +204,21 @@ class Leg:
         result = await self.session.step(name, key, watched, save=lambda _: saved)
         self._image, self.recorded = image, self.recorded + 1
         return result
+
+    async def _at_home(
+        self, call: Call, key: str, body: Callable[[], Coroutine[Any, Any, Any]]
+    ) -> Any:
+        """The method at which a branch begins keeps the calls that came before the question."""
+        fork, place = self.plan.get("fork", {}), seam.current_place()
+        if not (place and fork.get("home") and key == f"{self.id} {fork['address']}"):
+            call.home = self.session.id, key
+            return await body()
+        source, key = fork["home"]
+        call.home = place.id, key
+        moved = await place.inherit(call.name, key, source, fork["question"])
+        if question := moved.get(fork["question"]):
+            await seam.answer(question, fork["value"])
+        return await place.attempt(call.name, key, body)
 
     def checked(self, image: states.Image, name: str) -> tuple[states.Image, list[Any]]:
         """What has changed since the last record. If it is invalid, it is taken back."""

@@ -28,14 +28,17 @@ class Pause(NamedTuple):
     recorded: int  # how many steps of the leg came before it
     method: str
     at: str
+    home: tuple[str, str] | None = None  # of a method that an @interrupt stopped
+    nested: bool = False  # and whether it had started a crew or a flow
 
 
 def _key(context: Any) -> str:
     return seam.digest(repr((context.flow_id, context.method_name, str(context.requested_at))))
 
 
-async def remember(context: Any, *where: Any) -> Pause:
-    pause = Pause._make([*where, context.method_name, str(context.requested_at)])
+async def remember(context: Any, *where: Any, **inside: Any) -> Pause:
+    fields: list[Any] = [*where, context.method_name, str(context.requested_at)]
+    pause = Pause(*fields, **inside)
     await seam.put_note(_PAUSE, _key(context), list(pause))
     return pause
 
@@ -92,7 +95,7 @@ async def asked_by(session: seam.Session, leg: str, address: str) -> list[str]:
 
 
 async def _note_asked(call: Call, question: Any) -> None:
-    """List a method's questions in order. A branch has its answers ready for them."""
+    """List a method's questions in order."""
     leg = call.leg
     asked = await asked_by(leg.session, leg.id, call.address)
     if question.id not in asked:
@@ -100,10 +103,6 @@ async def _note_asked(call: Call, question: Any) -> None:
         await seam.put_note(
             _ASKED, seam.digest(repr((leg.session.id, leg.id, call.address))), asked
         )
-    replies = leg.plan.get("fork", {}).get("replies", {}).get(call.address, [])
-    for prompt, value in replies[asked.index(question.id) :][:1]:
-        if states.same(prompt, question.prompt):
-            await seam.answer(question.id, value)
 
 
 async def translate(call: Call, pause: seam.Pause) -> HumanFeedbackPending:
@@ -122,6 +121,9 @@ async def ask(call: Call, context: Any) -> seam.Question:
     question = await leg.session.ask(call.name, key, prompt_of(context), answer=str)
     call.question = question.id
     await _note_asked(call, question)
+    fork = leg.plan.get("fork", {})
+    if fork.get("address") == call.address and not fork["home"]:
+        await seam.answer(question.id, fork["value"])
     return await seam.question(question.id)
 
 
@@ -131,8 +133,15 @@ async def paused(call: Call, pending: Any) -> None:
     leg.pauses.append((call, pending))
     if not call.question:  # the method raised it by hand
         await ask(call, pending.context)
+    await place(call, pending)
+
+
+async def place(call: Call, pending: Any) -> None:
+    """Remember where a pause stands in its leg."""
+    leg = call.leg
     where = (leg.flow._definition.name, leg.session.run, leg.id, call.address, leg.recorded)
-    await remember(pending.context, call.question, *where)
+    inside = {"home": call.home, "nested": call.nested} if call.interrupted else {}
+    await remember(pending.context, call.question, *where, **inside)
 
 
 class Provider:

@@ -10,6 +10,7 @@ from resumable import _seam as seam
 
 Image = dict[Any, Any]
 
+HAS_RUN = "_resumable_has_run"
 _LOST = "__unstorable__"
 # What CrewAI keeps beside the state. An image names these with a tuple, which no field can be.
 _BESIDE = (
@@ -79,6 +80,18 @@ def difference(old: Image, new: Image) -> tuple[Image, list[Any]]:
     """The fields that were set, and those that were deleted."""
     changed = {k: value for k, value in new.items() if k not in old or not same(old[k], value)}
     return changed, [name for name in old if name not in new]
+
+
+def preset(flow: Any) -> Image:
+    """The fields that the caller has set on a flow that has not run yet."""
+    if vars(flow).get(HAS_RUN) or flow._method_outputs:
+        return {}
+    one, other = (_fields(flow._create_initial_state()) for _ in range(2))
+    return {
+        name: value
+        for name, value in _fields(_state_of(flow)).items()
+        if name not in one or (same(one[name], other[name]) and not same(one[name], value))
+    }
 
 
 def apply(flow: Any, changed: Image, deleted: list[Any]) -> None:

@@ -5,7 +5,6 @@ legs: `@human_feedback` ends one, and its answer starts the next.
 """
 
 import contextlib
-import re
 import uuid
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
@@ -14,18 +13,18 @@ from typing import Any
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.runtime import Flow
 
-from resumable import AlreadyAnswered, Invalid
+from resumable import AlreadyAnswered, Invalid, Mismatch
 from resumable import _seam as seam
+from resumable._seam.intent import check_journal
 
 from . import _flows_pauses as pauses
 from . import _flows_state as states
-from ._flows_legs import LEG, Leg
+from ._flows_legs import LEG, Leg, note_nested
 from ._values import likeness
 
 BORN_AS, RESTORED = "_resumable_born_as", "_resumable_restored"
 PASSING: ContextVar[Any] = ContextVar("resumable.crewai.passing", default=None)
 _TURNS, _OPEN = "crewai.turns", "crewai.open"
-_NETWORKED = re.compile("postgres|redis|valkey|mongo|mysql|dynamo|cosmos|firestore", re.I)
 
 
 @contextlib.asynccontextmanager
@@ -51,6 +50,7 @@ async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
     rest = {key: value for key, value in inputs.items() if key != "id"}
     request = likeness([rest, arguments.get("input_files") or {}, source, message])
 
+    note_nested()
     entry = None
     if is_random or seam.current_place():
         key = seam.digest(repr((request, None if is_random else flow_id)))
@@ -70,6 +70,7 @@ async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
                 arguments = {**arguments, "inputs": {**inputs, "id": flow_id}}
         async with _holding(await _open(flow, name, flow_id), outcome) as session:
             turns = Turns(session, flow, arguments)
+            preset = {} if restored or message is not None else states.preset(flow)
             if known:
                 turn = known[1]
             else:
@@ -79,11 +80,24 @@ async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
                     request, once=once, any_input=restored and not rest, anew=anew
                 )
             plan = {"request": request, "inputs": _storable(inputs), "message": message}
+            plan["preset"] = {str(k): likeness(v) for k, v in preset.items() if k != "id"}
+            if not known:
+                _check_preset(name, plan, await session.recorded("flow plan", turn, plan))
             await session.record("flow plan", turn, plan)
             if entry and not known:
                 await entry.record("turn", "", [flow_id, turn])
             outcome.append(await turns.advance(turn))
     return outcome[0]
+
+
+def _check_preset(name: str, plan: dict[str, Any], first: dict[str, Any]) -> None:
+    """A retry gets the first try's state, which would silently drop what was set on this one."""
+    if fields := [k for k, value in plan["preset"].items() if first["preset"].get(k) != value]:
+        raise Mismatch(
+            f"{name} was kicked off before with this id and these inputs, but with another "
+            f"{', '.join(fields)} in its state. For new work, pass that in `inputs` or use a new "
+            "id. For a retry, leave the state as it was the first time."
+        )
 
 
 async def resume(flow: Any, context: Any, feedback: Any) -> Any:
@@ -108,12 +122,9 @@ async def resume(flow: Any, context: Any, feedback: Any) -> Any:
 
 
 async def _open(flow: Any, name: str, flow_id: str) -> seam.Session | None:
-    store = type(flow.persistence)
-    if seam.journal_is_default() and _NETWORKED.search(f"{store.__module__}.{store.__name__}"):
-        raise Invalid(
-            f"{store.__name__} outlives this machine, and the default journal is a local file. "
-            "Set RESUMABLE_URL, or call `resumable.configure(url)`, to one that lasts as long."
-        )
+    check_journal(flow.persistence)
+    for owner in (flow._definition, *flow._definition.methods.values()):
+        check_journal(getattr(owner.persist, "persistence", None))
     return await seam.open_session(name, "flow", run=flow_id)
 
 
@@ -185,6 +196,7 @@ class Turns:
 
     async def advance(self, leg_id: str) -> Any:
         used: set[str] = set()
+        vars(self._flow)[states.HAS_RUN] = True
         while True:
             leg_id, end = await self._follow(leg_id)
             if end is not None:
@@ -226,6 +238,8 @@ class Turns:
             end = {"result": states.keep(result)}
         else:
             call, result = next((p for p in leg.pauses if p[1] is result), leg.pauses[0])
+            for one, pending in leg.pauses:  # a branch keeps what has finished beside them
+                await pauses.place(one, pending)
             await pauses.show(result.context)
             waiting = [one.question for one, _ in leg.pauses]
             waiting += [q for one, _ in leg.pauses for q in await self._asked(leg.id, one.address)]
@@ -286,16 +300,19 @@ class Turns:
             await session.record("flow plan", branch, {"after": pause.leg, "feedback": value})
             return branch
         plan = await session.recorded("flow plan", pause.leg)
-        replies = []
-        for id in await self._asked(pause.leg, pause.address):
-            question = await seam.question(id)
-            replies.append([question.prompt, value if id == pause.question else question.value])
-            if id == pause.question:
-                break
+        if pause.nested:
+            raise Invalid(
+                f"{pause.method} started a crew or a flow before it paused, and a branch would "
+                "run that again, tools included. Nothing was forked. Use a new id, or ask in a "
+                "method of its own."
+            )
         origins = [(pause.leg, pause.recorded), *plan.get("fork", {}).get("from", [])]
         plan["fork"] = {
             "from": [(leg, min(limit, pause.recorded)) for leg, limit in origins],
-            "replies": {pause.address: replies},
+            "address": pause.address,
+            "question": pause.question,
+            "value": value,
+            "home": pause.home,
         }
         await session.record("flow state", branch, await session.recorded("flow state", pause.leg))
         await session.record("flow plan", branch, plan)

@@ -1,22 +1,26 @@
 """Which method changed what, so that a record leaves out the writes of unfinished ones.
 
 Methods share one state object, as on stock, and this only watches it. A change belongs to the
-method that has just read `self.state`, or else to the next one that reads it or ends.
+method that has just read `self.state`, or else to the next one that reads it or ends. If
+none does so soon, it was made through a reference, and could be that of any method that has one.
 """
 
 import asyncio
 import contextlib
 import copy
 import dataclasses
+import itertools
 import threading
+import time
 from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel
 
-from ._flows_state import Image, image_of, same
+from ._flows_state import Image, difference, image_of, same
 
 _JUST_NOW = 0.02  # seconds
+_WATCH = 0.05  # seconds between looks for a change that nobody has claimed
 _ABSENT = object()
 
 
@@ -25,12 +29,14 @@ class Writes:
         self._flow, self._loop = flow, asyncio.get_running_loop()
         self._lock = threading.RLock()
         self._seen: Image = {}
-        self._changes: list[tuple[object, Image, Image]] = []
+        self._changes: list[tuple[set[object], Image, Image]] = []  # with who may have made each
         self._running: set[object] = set()
         self._readers: dict[object, None] = {}  # the running ones, latest last
         self._writer: object = None
         self._reads = 0
-        self._timed = False
+        self._timed = self._watching = False
+        # The unfinished methods, and fields, whose changes may be in the image that `end` gave.
+        self.doubts: dict[Any, str] = {}
 
     def start(self, method: object) -> None:
         with self._lock:
@@ -52,6 +58,9 @@ class Writes:
             self._reads += 1
             if len(self._running) > 1:
                 self._start_timer()
+            if len(self._readers) > 1 and not self._watching:
+                self._watching = True
+                self._later(_WATCH, self._watch, None)
 
     def end(self, method: object, *, returned: bool) -> Image:
         """The state without the writes of the methods that have not returned."""
@@ -62,7 +71,13 @@ class Writes:
             if self._writer is method:
                 self._writer = None
             if returned:
-                self._changes = [one for one in self._changes if one[0] is not method]
+                self.doubts = {
+                    other: ", ".join(map(str, itertools.chain(*difference(before, after))))
+                    for makers, before, after in self._changes
+                    if method in makers
+                    for other in makers - {method}
+                }
+                self._changes = [one for one in self._changes if method not in one[0]]
             image = self._seen
             for _, before, after in reversed(self._changes):
                 image = _undo(image, before, after)
@@ -71,15 +86,31 @@ class Writes:
     def _look(self, method: object) -> None:
         before, self._seen = self._seen, image_of(self._flow)
         if not same(before, self._seen):
-            likely = method if method in self._readers else next(reversed(self._readers), method)
-            self._changes.append((self._writer or likely, before, self._seen))
+            known = self._writer or (method in self._readers and method)
+            makers = {known} if known else set(self._readers) or {method}
+            self._changes.append((makers, before, self._seen))
+
+    def _watch(self, suspect: Image | None) -> None:
+        """`suspect` is the image from which the state already differed at the last look."""
+        with self._lock:
+            self._watching = len(self._readers) > 1
+            if not self._watching:
+                return
+            began, idle = time.monotonic(), self._writer is None
+            if idle and suspect is self._seen:
+                self._look(None)
+            differs = idle and not same(self._seen, image_of(self._flow))
+            pause = max(_WATCH, 20 * (time.monotonic() - began))  # a large state is slow to copy
+            self._later(pause, self._watch, self._seen if differs else None)
+
+    def _later(self, *call: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # the thread has outlived its loop
+            self._loop.call_soon_threadsafe(lambda: self._loop.call_later(*call))
 
     def _start_timer(self) -> None:
         if not self._timed:
             self._timed = True
-            with contextlib.suppress(RuntimeError):  # the thread has outlived its loop
-                later = self._loop.call_later
-                self._loop.call_soon_threadsafe(later, _JUST_NOW, self._settle, self._reads)
+            self._later(_JUST_NOW, self._settle, self._reads)
 
     def _settle(self, reads: int) -> None:
         with self._lock:

@@ -54,6 +54,7 @@ def hooks() -> Iterator[Hook]:
     reasoning = "crewai.utilities.reasoning_handler:AgentReasoning.handle_agent_reasoning"
     yield Hook(reasoning, agents.planning)
     yield from _pair(_CONSOLE, "_prompt_input _prompt_input_async", agents.console_input)
+    yield Hook("crewai.core.providers.human_input:_async_readline", agents.read_line)
     yield Hook(f"{_EXECUTOR}_format_feedback_message", agents.feedback, ("feedback",))
 
     yield Hook("crewai.tools.tool_usage:ToolUsage._use", tools.text_request, ("tool",))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -174,11 +176,27 @@ async def console_input(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if question.state == "done":
         return question.value
     try:
+        if sys.stdin is None or sys.stdin.closed:
+            raise EOFError
         text = await seam.call(wrapped, *args, **kwargs)
     except EOFError:
         raise seam.Pause([one for one in pending() if one.id == question.id]) from None
     await seam.answer(question.id, text)
     return text
+
+
+async def read_line(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """CrewAI's async reader takes the end of input for an empty line, which approves."""
+    if not isinstance(CURRENT.get(), Loop):
+        return await wrapped(*args, **kwargs)
+    if sys.platform != "win32" and sys.stdin.isatty():  # wait here, where Ctrl-C can end it
+        loop, typed = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(sys.stdin, typed.set)
+        try:
+            await typed.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+    return await asyncio.to_thread(input)
 
 
 def feedback(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -19,6 +19,8 @@ from typing import Any
 from resumable import Busy, Paused, ResumableError
 from resumable import _seam as seam
 
+from .._flows_legs import note_nested
+
 Body = Callable[[], Coroutine[Any, Any, Any]]
 
 
@@ -134,6 +136,7 @@ async def kick_off(
     outer, enclosed = CURRENT.get(), seam.current_place() is not None
     if outer is not None and outer.kickoff.failed:
         raise Busy(f"{name} was not started, as the kickoff around it has stopped. Run that again.")
+    note_nested()
     if _WARNED.get() and not enclosed:
         return await body()
     session = await seam.open_session(name, key, counted=True)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
 import threading
 import time
 from types import SimpleNamespace
@@ -674,3 +675,59 @@ def test_decorators_on_tools(where, native):
     for run, one in [("a", marked), ("b", marked), ("c", pinned)]:
         kickoff(crew_of(clerk(pay(1), "done", native=native, tools=[one])), run)
     assert fired == [1, 1]
+
+
+@pytest.mark.parametrize("way", ["kickoff", "akickoff"])
+@pytest.mark.parametrize("stdin", ["ended", "closed", "missing", "enter"])
+def test_only_a_typed_line_answers_human_input(way, stdin, monkeypatch):
+    def play(*replies):
+        with resumable.run("order-1"):
+            output = getattr(crew_of(clerk(*replies), human_input=True), way)()
+            return (asyncio.run(output) if way == "akickoff" else output).raw
+
+    reading, writing = os.pipe()
+    os.write(writing, b"Shorter.\n\n" if stdin == "enter" else b"")
+    os.close(writing)
+    with open(reading) as console:
+        monkeypatch.setattr("sys.stdin", None if stdin == "missing" else console)
+        if stdin == "closed":
+            console.close()
+        if stdin == "enter":
+            assert play("draft", "final") == "final"
+            return
+        with pytest.raises(Paused) as paused:
+            play("draft")
+        resumable.answer(paused.value.questions[0].id, "")
+        assert play() == "draft"
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+def test_an_async_crew_reads_a_terminal_and_pauses_at_its_end(monkeypatch):
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as console:
+        monkeypatch.setattr("sys.stdin", console)
+        keys.write(b"Shorter.\n\x04")
+        with pytest.raises(Paused) as paused, resumable.run("order-1"):
+            asyncio.run(crew_of(clerk("draft", "final"), human_input=True).akickoff())
+    assert paused.value.questions[0].prompt == "final"
+
+
+@pytest.mark.parametrize("asks_itself", [False, True])
+def test_a_fork_that_would_repeat_a_crews_tools_is_refused(asks_itself):
+    class Billing(Flow):
+        _skip_auto_memory: bool = True
+
+        @start()
+        def bill(self):
+            agent = clerk(*replies, tools=[tool("note")(charge.func), gated])
+            crew_of(agent).kickoff()
+            return approve(5) if asks_itself else None
+
+    replies = script = [("note", {"amount": 1}), "noted" if asks_itself else pay(5)]
+    Billing().kickoff({"id": "order-1"})
+    replies = ["refused"]
+    Billing.from_pending("order-1").resume(False)
+    replies = script
+    with resumable.forking(), pytest.raises(resumable.Invalid, match="method of its own"):
+        Billing.from_pending("order-1").resume(True)
+    assert fired == [1]

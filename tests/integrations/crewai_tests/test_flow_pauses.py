@@ -19,7 +19,7 @@ from crewai import BaseLLM
 from crewai.events import crewai_event_bus
 from crewai.events.types import flow_events
 from crewai.flow import Flow, and_, human_feedback, listen, or_, router, start
-from crewai.flow.async_feedback import HumanFeedbackPending
+from crewai.flow.async_feedback import HumanFeedbackPending, PendingFeedbackContext
 from crewai.flow.persistence import persist
 
 import resumable
@@ -350,3 +350,63 @@ def test_results_and_events_are_as_on_stock():
     resumable.unpatch()
     assert patched == play("stock")
     assert patched[0][-1] == ("two", ["one", {"total": 2}], "edited") and len(patched[1]) > 20
+
+
+def test_a_branch_keeps_what_its_method_did_before_the_question():
+    mail = effect(name="mail")(act)
+
+    class Twice(Shop):
+        @start()
+        def review(self):
+            mail("notify")
+            first = mail(approve("draft"))
+            return first, mail(approve("final"))
+
+    first = Twice().kickoff(ID)
+    Twice.from_pending("order-1").resume("a")
+    assert Twice.from_pending("order-1").resume("b") == ("a", "b")
+    with resumable.forking():
+        for _ in range(2):
+            assert Twice.from_pending("order-1").resume("c") == ("a", "c")
+        (early := Twice())._pending_feedback_context = first.context
+        assert early.resume("d").context.message == "Send final?"
+        assert Twice.from_pending("order-1").resume("e") == ("d", "e")
+        assert Twice.from_pending("order-1").resume("f") == ("d", "f")
+    assert acts() == "notify a b c d e f"
+
+
+def test_a_branch_keeps_a_method_that_finished_beside_the_question():
+    class Beside(Shop):
+        @start()
+        def review(self):
+            time.sleep(0.05)
+            return approve("draft")
+
+        @start()
+        def reserve(self):
+            time.sleep(0.3)
+            act("reserve")
+
+        @listen(and_(review, reserve))
+        def close(self):
+            act("close")
+
+    Beside().kickoff(ID)
+    Beside.from_pending("order-1").resume("yes")
+    with resumable.forking():
+        Beside.from_pending("order-1").resume("no")
+    assert acts() == "reserve close close"
+
+
+def test_a_method_may_pause_by_hand_through_an_effect():
+    @effect(asks_first=True)
+    def gate(flow_id):
+        raise HumanFeedbackPending(PendingFeedbackContext(flow_id, "Hand", "review", "x", "Send?"))
+
+    class Hand(Shop):
+        @start()
+        def review(self):
+            gate(self.flow_id)
+
+    assert Hand().kickoff(ID).context.message == "Send?"
+    assert [one.state for one in resumable.pending()] == ["waiting"]

@@ -202,7 +202,7 @@ def test_a_networked_store_needs_a_chosen_journal(monkeypatch):
     class PostgresPersistence(SQLiteFlowPersistence):
         pass
 
-    monkeypatch.setattr(resumable._seam, "journal_is_default", lambda: True)
+    monkeypatch.setattr(resumable._seam.intent, "journal_is_default", lambda: True)
     with pytest.raises(resumable.Invalid, match="RESUMABLE_URL"):
         checkout()(persistence=PostgresPersistence()).kickoff(ID)
     assert checkout()(persistence=SQLiteFlowPersistence()).kickoff(ID) == acts()
@@ -487,3 +487,94 @@ def test_state_persisted_before_the_patch_carries_on():
     assert copy.flow_id != "order-1"
     resumable.unpatch()
     assert flow().kickoff(ID) == "reserve card reserve cash reserve cash"
+
+
+def test_a_write_that_no_method_claims_stops_a_restart_that_could_double_it():
+    def parallel(between):
+        def slowly(name):
+            time.sleep(0.1)
+            return name
+
+        class Parallel(Shop):
+            @start()
+            def label(self):
+                self.state.items.append(slowly("label"))  # the list is held across slow work
+                time.sleep(1)
+
+            @start()
+            def pack(self):
+                self.state.total += 1
+                time.sleep(0.6)
+                act("pack")
+
+            @listen(pack)
+            def weigh(self):
+                between()
+
+            @listen(and_(weigh, label))
+            def ship(self):
+                return self.state.total, self.state.items
+
+        return Parallel()
+
+    killed(lambda: parallel(die_once).kickoff(ID))
+    with pytest.raises(resumable.Invalid, match=r"label.*items.*pack"):
+        parallel(die_once).kickoff(ID)
+    assert acts() == "pack"
+    with pytest.raises(ConnectionError):  # here label is recorded too, so nothing is in doubt
+        parallel(fail_once).kickoff({"id": "order-2"})
+    assert parallel(fail_once).kickoff({"id": "order-2"}) == (1, ["label"])
+
+
+@pytest.mark.parametrize("on_method", [False, True])
+def test_a_networked_store_is_found_in_persist(on_method, monkeypatch):
+    class RedisPersistence(SQLiteFlowPersistence):
+        pass
+
+    class Ours(RedisPersistence):
+        pass
+
+    stored = persist(Ours())
+
+    class Saved(Shop):
+        @start()
+        @(stored if on_method else lambda method: method)
+        def begin(self):
+            act("begin")
+
+    monkeypatch.setattr(resumable._seam.intent, "journal_is_default", lambda: True)
+    with pytest.raises(resumable.Invalid, match="RESUMABLE_URL"):
+        (Saved if on_method else stored(Saved))().kickoff(ID)
+    assert acts() == ""
+
+
+def test_state_set_before_a_kickoff_is_never_silently_dropped():
+    class Mail(Shop):
+        @start()
+        def send(self):
+            return act(self.state.note)
+
+    def send(note, inputs=ID):
+        flow = Mail()
+        flow.state.note = note
+        return flow.kickoff(inputs)
+
+    assert send("ann") == send("ann") == Mail().kickoff(ID) == "ann"
+    with pytest.raises(resumable.Mismatch, match="another note"):
+        send("bob")
+    assert send("bob", {"id": "order-2"}) == "bob"
+    assert acts() == "ann bob"
+
+
+def test_what_a_failed_first_method_left_in_the_state_is_no_new_input():
+    class Count(Shop):
+        @start()
+        def count(self):
+            self.state.total += 1
+            fail_once()
+            return self.state.total
+
+    flow = Count()
+    with pytest.raises(ConnectionError):
+        flow.kickoff({**ID, "note": "more"})
+    assert flow.kickoff({**ID, "note": "more"}) == 1
