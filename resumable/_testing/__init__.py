@@ -1,0 +1,1 @@
+"""What is behind `resumable.testing`. The library itself never imports it."""

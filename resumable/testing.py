@@ -1,0 +1,6 @@
+"""Test that your own program survives a crash. See docs/testing.md."""
+
+from ._testing.answers import answering
+from ._testing.sweep import crash_sweep
+
+__all__ = ["answering", "crash_sweep"]

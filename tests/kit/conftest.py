@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from resumable._seam.probing.running import NO_TELEMETRY
+from resumable._seam.probing.world import Tally
+
+os.environ.update(NO_TELEMETRY)
+
+
+class Ledger(Tally):
+    """What the outside world has seen, from any process."""
+
+    def clear(self):
+        for path in self.folder.glob("*"):
+            path.unlink()
+
+    def holds(self, *lines):
+        def check():
+            assert sorted(self.lines()) == sorted(lines)
+
+        return {"setup": self.clear, "check": check}
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "ledger")
