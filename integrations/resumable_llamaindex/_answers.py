@@ -1,5 +1,6 @@
 """Events from outside, whether sent to the handler or given as answers in the journal."""
 
+import logging
 import time
 from collections import Counter
 from typing import Any
@@ -12,6 +13,8 @@ from resumable import _seam as seam
 from ._history import History
 from ._questions import Answered, Directed, Question, claim, waiting
 from ._values import likeness
+
+log = logging.getLogger("resumable")
 
 Delivery = tuple[Any, dict[str, Any]]  # a tick, and what to record with it
 
@@ -33,6 +36,11 @@ class Inbox:
         """Raises `AlreadyAnswered`. Drops what a caller that starts again has sent before."""
         if self._received[sent := likeness(tick.event)] > 0:
             self._received[sent] -= 1
+            log.warning(
+                "A %s was dropped, because this run received an equal one before it restarted. "
+                "If such repeats are wanted, give each event an id field.",
+                type(tick.event).__name__,
+            )
         elif (questions := claim(self._history.questions, self.stale, tick.event)) is not None:
             self._accepted.append((tick, questions))
 

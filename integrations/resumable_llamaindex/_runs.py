@@ -18,13 +18,13 @@ from resumable import _seam as seam
 
 from . import _sessions, _steps
 from ._adapt import decorated
-from ._answers import Inbox, identify, is_about_to_ask
+from ._answers import Inbox, is_about_to_ask
 from ._history import History, execution, is_waiting
 from ._questions import Directed, waiting
 from ._sessions import Mark
 from ._store import Store
 from ._values import Codec, fields, likeness, present
-from ._work import CURRENT, Attempt, address
+from ._work import CURRENT, Attempt, unfinished
 
 _POLL_SECONDS = 0.2
 _LOOK, _POLL = object(), object()  # ticks of our own, which never reach the reducer
@@ -107,7 +107,7 @@ class Run:
     async def _open(self, start: Any) -> bool:
         workflow, serializer, mark = self._runner.workflow, self.queues.serializer, self.origin
         self.codec = Codec(serializer, {} if start is None else fields(start))
-        self._input = likeness(start)
+        self._input = _sessions.input_of(start)
         if mark and not mark.is_finished and (start is None or mark.input == self._input):
             if self.is_forking and mark.is_asking:  # the answer says which branch this is
                 with contextlib.suppress(TimeoutError):
@@ -133,7 +133,7 @@ class Run:
         except AlreadyAnswered:
             if not (self.is_forking and self.inbox.stale):
                 raise
-            entries = await self._branch(entries[:seen], start)
+            entries = await self._branch(entries, start, seen)
             shown = self._replay(entries, start, seen)
         runner, history = self._runner, self.history
         if not self._must_hold():
@@ -199,12 +199,12 @@ class Run:
         closed = {id(one.prompt) for one in history.questions if one.closed_at is not None}
         return [event for event in shown if id(event) not in closed]
 
-    async def _branch(self, past: list[Any], start: Any) -> list[Any]:
-        """The same answers to the same pause are the same branch."""
-        parent = self.session
-        question = await identify(parent, self.inbox.stale[0])
+    async def _branch(self, log: list[Any], start: Any, seen: int) -> list[Any]:
+        """Keeps all that came before the first answer. The same answer is the same branch."""
+        parent, end = self.session, min(one.closed_at or seen for one in self.inbox.stale)
+        past, progress = log[:end], log[end]["progress"]
         await parent.close(paused=self.history.result is None)
-        self._replay(past, start, len(past))
+        self._replay(past, start, seen)
         key = likeness(parent.id, len(past), self._sent[0].event)
         name = _sessions.name_of(self._runner.workflow)
         branch = await seam.open_session(name, key, run=parent.run or parent.id)
@@ -213,9 +213,8 @@ class Run:
         moved: dict[str, str] = {}
         if len(entries := await _sessions.read(branch)) > len(past):
             return entries
-        for step, worker in self.history.state.workers.items():
-            for work in (*worker.collected_waiters, *worker.in_progress, *worker.queue):
-                moved |= await branch.inherit(*address(step, work, work.event), parent.id, question)
+        for step, item, made in progress:
+            moved |= await branch.inherit(step, item, parent.id, made)
         for position, entry in enumerate(entries := [*past, {"moved": moved}]):
             await _sessions.write(branch, position, entry)
         return entries
@@ -267,6 +266,10 @@ class Run:
                     streamed = list(attempt.streamed)
                 if not is_waiting(tick):
                     self.store.unfinished.pop(where, None)
+            if "answers" in entry:  # what a branch with another answer starts from
+                entry["progress"] = [
+                    [*one, await self.session.progress(*one)] for one in unfinished(history.state)
+                ]
             if entry or isinstance(tick, ticks.TickStepResult):
                 entry |= await self.store.changes()
             entry |= {**history.pack(tick), "streamed": self.codec.pack(streamed)}

@@ -1,6 +1,8 @@
 """Which invocation a call of `run()` is, and the log that it has written."""
 
+import re
 import secrets
+import sys
 from typing import Any, NamedTuple
 
 from resumable import Busy, Corrupt
@@ -11,6 +13,7 @@ from ._values import fields, likeness
 
 _ENTRY, _WANTED = "tick", "llamaindex.wanted"
 _WAIT = 60
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 
 
 class Mark(NamedTuple):
@@ -28,6 +31,20 @@ def name_of(workflow: Any) -> str:
     return str(workflow._workflow_name or type(workflow).__qualname__)
 
 
+def input_of(start: Any) -> str:
+    return likeness(type(start).__name__, None if start is None else _steady(fields(start)))
+
+
+def _steady(value: Any) -> Any:
+    """A document that is loaded again gets another random id, so its content names it."""
+    schema = sys.modules.get("llama_index.core.schema")
+    if schema and isinstance(value, schema.BaseNode) and _RANDOM_ID.fullmatch(value.id_):
+        return [type(value).__name__, value.hash]
+    if type(value) is dict:
+        return {key: _steady(item) for key, item in value.items()}
+    return [_steady(item) for item in value] if type(value) is list else value
+
+
 async def open_new(
     workflow: Any, start: Any, origin: dict[str, Any], state: Any, after: Mark | None
 ) -> seam.Session | None:
@@ -35,7 +52,7 @@ async def open_new(
     held = {key: value for key, value in fields(state).items() if not _memory.is_memory(value)}
     turn = origin if start is None else after.session if after else origin["work_item_seq"]
     agent = vars(workflow).get("name") if hasattr(workflow, "take_step") else None
-    key = likeness(agent, start, held, turn)
+    key = likeness(agent, input_of(start), _steady(held), turn)
     return await seam.open_session(name_of(workflow), key, counted=start is not None)
 
 
@@ -69,7 +86,7 @@ async def read(session: seam.Session) -> list[dict[str, Any]]:
 
 
 async def write(session: seam.Session, position: int, entry: dict[str, Any]) -> None:
-    await session.record(_ENTRY, str(position), entry)
+    await session.jot(_ENTRY, str(position), entry)
 
 
 def lost(session: seam.Session, position: int) -> Corrupt:

@@ -8,7 +8,7 @@ from typing import Any
 from workflows.events import InputRequiredEvent
 from workflows.runtime.types import results
 
-from resumable import InDoubt, Mismatch, ResumableError
+from resumable import Mismatch, ResumableError
 from resumable import _seam as seam
 
 from ._questions import Answered
@@ -55,7 +55,6 @@ async def _attempt(attempt: Attempt, stock: Any, call: dict[str, Any]) -> list[A
             raise attempt.stop
         for output in outputs:
             if isinstance(output, results.StepWorkerFailed):
-                await mark_doubt(output.exception)
                 raise output.exception
             if isinstance(output, results.AddWaiter):
                 raise results.WaitingForEvent(output)
@@ -87,15 +86,6 @@ def ours(error: BaseException | None) -> ResumableError | None:
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(ours, error.exceptions)), None)
     return error if isinstance(error, ResumableError) else None
-
-
-async def mark_doubt(error: BaseException) -> None:
-    """Let an error say, wherever it is caught, that an effect behind it may have happened."""
-    if place := seam.current_place():
-        try:
-            await place.check_settled()
-        except InDoubt as doubt:
-            vars(error)["_resumable_doubt"] = doubt
 
 
 def allow_waiting(attempt: Attempt) -> None:

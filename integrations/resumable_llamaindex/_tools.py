@@ -5,11 +5,12 @@ from typing import Any
 
 from workflows import Context
 
+from resumable import InDoubt
 from resumable import _seam as seam
 
-from ._steps import allow_waiting, mark_doubt, ours
+from ._steps import allow_waiting, ours
 from ._values import likeness
-from ._work import current
+from ._work import Attempt, current
 
 _FOR_MODEL = ContextVar("resumable.llamaindex.for_model", default=False)
 
@@ -24,14 +25,12 @@ async def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 
     async def body() -> Any:
         allow_waiting(attempt)
-        token = _FOR_MODEL.set(False)  # what the tool calls, it handles itself
         try:
             output = await seam.call(wrapped, *args, **kwargs)
-        except Exception as error:
-            await mark_doubt(error)
+        except Exception:
+            await _stop_if_in_doubt(attempt)
             raise
-        finally:
-            _FOR_MODEL.reset(token)
+        await _stop_if_in_doubt(attempt)  # the tool may have made text of the error itself
         if attempt.written[written:] and not seam.is_blocking():
             await attempt.run.record_store()  # a replay of this call will not write again
         return output
@@ -52,24 +51,34 @@ async def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
     try:
         return await place.step(name, key, body, save=save, load=load, counted=True)
     except Exception as error:
-        attempt.stop = attempt.stop or (_reason_to_stop if _FOR_MODEL.get() else ours)(error)
+        attempt.stop = attempt.stop or ours(error)
         raise
 
 
-def _reason_to_stop(error: Exception) -> BaseException | None:
-    return ours(error) or vars(error).get("_resumable_doubt")
+async def _stop_if_in_doubt(attempt: Attempt) -> None:
+    """A model that reads of a failure tries again, which would be a new effect."""
+    if _FOR_MODEL.get() and (place := seam.current_place()):
+        try:
+            await place.check_settled(deep=True)
+        except InDoubt as doubt:
+            attempt.stop = attempt.stop or doubt
+            raise
 
 
 async def call_for_model(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """Around the functions that turn a tool's exception into its output."""
+    from llama_index.core.tools import FunctionTool
+
+    attempt = current()
     token = _FOR_MODEL.set(True)  # some of them try a tool twice
     try:
         output = await seam.call(wrapped, *args, **kwargs)
+        if attempt and not any(isinstance(one, FunctionTool) for one in (*args, *kwargs.values())):
+            await _stop_if_in_doubt(attempt)  # other tools have no place of their own
     finally:
         _FOR_MODEL.reset(token)
-    if (attempt := current()) and (error := getattr(output, "exception", None)) is not None:
-        await mark_doubt(error)
-        attempt.stop = attempt.stop or _reason_to_stop(error)
+    if attempt:
+        attempt.stop = attempt.stop or ours(getattr(output, "exception", None))
     if attempt and attempt.stop is not None:
         raise attempt.stop
     return output

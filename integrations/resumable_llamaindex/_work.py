@@ -15,6 +15,16 @@ def address(step: Any, work: Any, event: Any) -> tuple[str, str]:
     return str(step), work.work_item_id or likeness(event)
 
 
+def unfinished(state: Any) -> list[tuple[str, str]]:
+    return sorted(
+        {
+            address(step, work, work.event)
+            for step, worker in state.workers.items()
+            for work in (*worker.collected_waiters, *worker.in_progress, *worker.queue)
+        }
+    )
+
+
 @dataclass
 class Attempt:
     """One execution of a step's function."""

@@ -14,6 +14,7 @@ from .records import (
     FAILED,
     FAILURE,
     IN_DOUBT,
+    LINKED,
     NOTE,
     QUESTION,
     RUN,
@@ -27,7 +28,10 @@ from .records import (
 )
 from .rows import Write
 from .trail import Call, Trail, left_no_mark
-from .views import children_of
+from .views import children_of, may_have_children, timeline
+
+# The calls under a step at some moment, and whether a branch from there shares each.
+Progress = dict[str, bool]
 
 
 class Held(NamedTuple):
@@ -64,11 +68,12 @@ def step(call: Call) -> Steps[Any]:
     return perform(call, choices.run)
 
 
-def keep(value: Any, call: Call) -> Steps[Any]:
+def keep(value: Any, call: Call, kind: str = STEP) -> Steps[Any]:
     """Store a step as finished, unless it is. Then run the call's body, if any, inside it."""
     fresh = False
     while (record := (yield from calls.current(call))) is None:
-        record = calls.draft(call).to(DONE, (yield Now()), result=encode(value), attempts=1)
+        draft = calls.draft(call)._replace(kind=kind)
+        record = draft.to(DONE, (yield Now()), result=encode(value), attempts=1)
         if fresh := (yield from calls.store(call, record)):
             break
     if call.declared.function is None:
@@ -103,12 +108,30 @@ def attempt(call: Call) -> Steps[Any]:
     return value
 
 
-def inherit(source: str, question: str, call: Call) -> Steps[dict[str, str]]:
-    """Start a step as its namesake in the place `source` stood when `question` was asked."""
+def progress(trail: Trail, slot: str) -> Steps[Progress]:
+    step = yield from load(identity.of_slot(trail.id, slot))
+    found: Progress = {}
+    unfinished = [step] if step else []
+    while unfinished:
+        for child in (yield from children_of(unfinished.pop())):
+            unused = child.kind == QUESTION and child.state != LINKED and child.horizon is None
+            found[child.id] = _is_kept(child) and not unused
+            if not found[child.id] and may_have_children(child):
+                unfinished.append(child)
+    return found
+
+
+def _is_kept(record: Record) -> bool:
+    return record.state != WAITING and not left_no_mark(record)
+
+
+def inherit(source: str, moment: str | Progress, call: Call) -> Steps[dict[str, str]]:
+    """Start a step as its namesake in the place `source` stood at a moment."""
     old = yield from load(identity.of_slot(source, call.slot))
     if old is None:
         return {}
-    until, now = (yield from load_given(question)).created, (yield Now())
+    until = (yield from load_given(moment)).created if isinstance(moment, str) else 0
+    now = yield Now()
     step = calls.draft(call).to(RUNNING, now, f"forked from {old.id}").to(WAITING, now)
     step = step._replace(version=1)
     copies: list[Record] = []
@@ -117,10 +140,17 @@ def inherit(source: str, question: str, call: Call) -> Steps[dict[str, str]]:
     while unfinished:
         parent, home = unfinished.pop()
         for child in (yield from children_of(parent)):
-            if child.created > until or not child.slot or child.kind == FAILURE:
+            if isinstance(moment, str):
+                existed, is_kept = (
+                    child.created <= until,
+                    child.updated <= until and _is_kept(child),
+                )
+            else:
+                existed, is_kept = child.id in moment, moment.get(child.id, False)
+            if not existed or not child.slot or child.kind == FAILURE:
                 continue
             link = forks.inherit(child, home, step.run or "")
-            if child.updated <= until and child.state != WAITING and not left_no_mark(child):
+            if is_kept:
                 copies.append(link)
             elif child.kind in (STEP, QUESTION):
                 names = ("prompt", "expects", "prints", "args", "omitted", "addressed")
@@ -155,16 +185,36 @@ def recorded(trail: Trail, slot: str) -> Steps[Record | None]:
     return record
 
 
-def check_settled(trail: Trail) -> Steps[None]:
+def check_settled(trail: Trail, *, deep: bool = False) -> Steps[None]:
     for caught in list(trail.caught.values()):
         record = yield from load(caught.call.id)
         if record is not None and record.state == IN_DOUBT:
-            raise InDoubt(
-                f"The {record.label} failed and may have happened, so its error was not passed "
-                f"to the model. Settle it with `resumable resolve {record.id}`, then resume. If "
-                "that error means that nothing happened, declare it in fail_on= or retry_on=.",
-                id=record.id,
-            ) from caught.errors[-1]
+            raise _unsettled(record) from caught.errors[-1]
+    for _, record in (yield from timeline(trail.record)) if deep and trail.rows else ():
+        if record.state == IN_DOUBT:
+            raise _unsettled(record)
+
+
+def _unsettled(record: Record) -> InDoubt:
+    return InDoubt(
+        f"The {record.label} failed and may have happened, so its error was not passed "
+        f"to the model. Settle it with `resumable resolve {record.id}`, then resume. If "
+        "that error means that nothing happened, declare it in fail_on= or retry_on=.",
+        id=record.id,
+    )
+
+
+def hold_again(wait: float, call: Call) -> Steps[Held]:
+    """Take back the slot that a failed session gave up, so that the next like it is new work."""
+    trail = call.trail
+    assert trail is not None
+    trail.occupy(call, call.slot)
+    held, error, _ = yield from outcome_of(hold(wait, call))
+    if error is not None:
+        trail.release(call)
+        throw(error)
+    trail.caught.pop(call.slot, None)
+    return held  # type: ignore[no-any-return]
 
 
 def hold(wait: float, call: Call) -> Steps[Held]:

@@ -16,8 +16,8 @@ from .._journal.driver import Driver
 from .._journal.scope import Scope
 from .._protocol import identity, steps
 from .._protocol.ops import Steps
-from .._protocol.records import QUESTION, SESSION, STEP
-from .._protocol.trail import Call, Declared
+from .._protocol.records import NOTE, QUESTION, SESSION, STEP
+from .._protocol.trail import Call, Declared, Trail
 from .._values import Arguments, Parameters, check_id, decode, describe, digest
 from .modes import blocking, driver_for, is_blocking, perform, run_on
 from .records import Question, as_question
@@ -28,6 +28,9 @@ T = TypeVar("T")
 
 _NO_PARAMETERS = Parameters(lambda: None)
 _warned: set[str] = set()
+# The sessions that gave up their slot in a trail: id -> (slot, likeness, occurrence).
+_given_up: weakref.WeakKeyDictionary[Trail, dict[str, tuple[str, str, int]]]
+_given_up = weakref.WeakKeyDictionary()
 
 
 def _same(value: Any) -> Any:
@@ -36,6 +39,10 @@ def _same(value: Any) -> Any:
 
 def _prints(key: str) -> dict[str, str]:
     return {"address": digest(key)}
+
+
+def _first_slot(name: str, key: str) -> str:
+    return identity.of_occurrence(identity.of_arguments(STEP, name, _prints(key)), 0)
 
 
 class Place:
@@ -56,12 +63,13 @@ class Place:
         """Whether this is the first time that this session or step has been entered."""
         return self._trail.record.version == 1
 
-    async def check_settled(self) -> None:
+    async def check_settled(self, *, deep: bool = False) -> None:
         """Raise `InDoubt` if an effect has just failed here and may have happened.
 
         Call it before an error becomes text for a model, whose retry would be a new effect.
+        `deep` looks at all calls under this place, whoever caught their errors.
         """
-        await perform(steps.check_settled(self._trail), self._scope)
+        await perform(steps.check_settled(self._trail, deep=deep), self._scope)
 
     def _call(self, kind: str, name: str, key: str, counted: bool, body: Any = None) -> Call:
         declared = Declared(kind, name, body, _NO_PARAMETERS, bool)
@@ -112,6 +120,11 @@ class Place:
         call = self._call(STEP, name, key, False, then and function)
         return await perform(steps.perform(call, partial(steps.keep, value)), self._scope)
 
+    async def jot(self, name: str, key: str, value: Any) -> None:
+        """Like `record`, for bookkeeping that is no step of the user's. `recorded` reads it."""
+        call = self._call(STEP, name, key, False)
+        await perform(steps.perform(call, partial(steps.keep, value, kind=NOTE)), self._scope)
+
     async def attempt(self, name: str, key: str, body: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run `body` every time, for a framework whose results are recorded some other way.
 
@@ -122,18 +135,26 @@ class Place:
         result: T = await perform(steps.perform(call, steps.attempt), self._scope)
         return result
 
-    async def inherit(self, name: str, key: str, source: str, question: str) -> dict[str, str]:
-        """Give a branch's step the calls that it had finished in the place with the id `source`,
-        when `question` was asked. Returns the new ids of the steps and questions then open."""
-        inherit = partial(steps.inherit, source, question)
+    async def progress(self, name: str, key: str) -> steps.Progress:
+        """How far a step has come, as a storable value for `inherit`."""
+        return await perform(steps.progress(self._trail, _first_slot(name, key)), self._scope)
+
+    async def inherit(
+        self, name: str, key: str, source: str, moment: str | steps.Progress
+    ) -> dict[str, str]:
+        """Give a branch's step the calls that it had made in the place with the id `source`.
+
+        `moment` is what `progress` gave, or a question's id for the time when it was asked, which
+        relies on clocks. Returns the new ids of the steps and questions then open.
+        """
+        inherit = partial(steps.inherit, source, moment)
         call = self._call(STEP, name, key, False)
         moved: dict[str, str] = await perform(steps.perform(call, inherit), self._scope)
         return moved
 
     async def recorded(self, name: str, key: str, default: Any = None) -> Any:
         """What `save` gave for the first step at an address, or `default` if it has not ended."""
-        slot = identity.of_occurrence(identity.of_arguments(STEP, name, _prints(key)), 0)
-        record = await perform(steps.recorded(self._trail, slot), self._scope)
+        record = await perform(steps.recorded(self._trail, _first_slot(name, key)), self._scope)
         return default if record is None else decode(record.result or "")
 
     async def ask(
@@ -160,6 +181,10 @@ class Session(Place):
                 await perform(steps.release(self._held, error, paused=paused), self._scope)
             finally:
                 self._let_go()
+                call = self._held.call
+                if error is not None and call.counted and call.trail is not None:
+                    left = _given_up.setdefault(call.trail, {})
+                    left[self.id] = call.slot, call.likeness, call.occurrence
 
 
 def current_place() -> Place | None:
@@ -194,6 +219,12 @@ async def open_session(
 async def rejoin_session(id: str, *, wait: float = 60) -> Session:
     """Hold a session again by its `id`, wherever it lies and wherever the caller is."""
     record = await perform(steps.find_session(id))
+    place = current_place() or _ambient_place()
+    left = _given_up.get(place._trail, {}).get(id) if place else None
+    if place and left and left[0] not in place._trail.taken:
+        call = place._call(SESSION, record.name, id, True)
+        call.slot, call.likeness, call.occurrence = left
+        return await _hold(place, steps.hold_again(wait, call))
     place = Place(_unentered(record.run or id))
     call = place._call(SESSION, record.name, id, False)
     place._trail.take(call)

@@ -115,3 +115,47 @@ def test_notes(go):
     assert [go(seam.pin("n", "k", value)) for value in (1, 2)] == [1, 1]
     go(seam.put_note("n", "k", 3))
     assert go(seam.note("n", "k")) == 3
+
+
+def test_an_attempt_runs_every_time_and_its_calls_once_per_address(go, send, fired):
+    async def body():
+        fired.append("body")
+        await seam.call(send, "a")
+
+    session = go(seam.open_session("app", "", run="t"))
+    for key in ("1", "1", "2"):
+        go(session.attempt("node", key, body))
+    go(session.close())
+    assert fired == ["body", "a", "body", "body", "a"]
+
+
+def test_a_branch_inherits_the_calls_made_until_its_moment(go, send, fired):
+    approve = resumable.interrupt(answer=str)(lambda: "ok?")
+
+    def node():
+        return seam.call(lambda: (send("before"), answer := approve(), send("after"), answer)[-1])
+
+    trunk, branch = (go(seam.open_session("app", key, run="t")) for key in ("trunk", "branch"))
+    with pytest.raises(seam.Pause):
+        go(trunk.attempt("node", "", node))
+    resumable.answer(asked := pending()[0].id, "yes")
+    moment = go(trunk.progress("node", ""))
+    assert go(trunk.attempt("node", "", node)) == "yes"
+    resumable.answer(go(branch.inherit("node", "", trunk.id, moment))[asked], "no")
+    assert go(branch.attempt("node", "", node)) == "no"
+    go(branch.close()), go(trunk.close())
+    assert fired == ["before", "after", "after"]
+
+
+def test_a_rejoined_session_is_the_same_and_the_next_is_new(go):
+    with resumable.run("r"):
+        first = go(seam.open_session("app", "", counted=True))
+        with pytest.raises(Busy):
+            go(seam.rejoin_session(first.id, wait=0))
+        go(first.close(OSError()))
+        go((again := go(seam.rejoin_session(first.id))).close())
+        go((second := go(seam.open_session("app", "", counted=True))).close())
+    go((outside := go(seam.rejoin_session(first.id))).close())
+    assert first.id == again.id == outside.id != second.id
+    with pytest.raises(resumable.Invalid, match="not in this journal"):
+        go(seam.rejoin_session("unknown"))

@@ -1,7 +1,7 @@
 import pytest
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.memory import ChatMemoryBuffer, Memory
-from llama_index.core.tools import FunctionTool, calling
+from llama_index.core.tools import AsyncBaseTool, BaseTool, FunctionTool, ToolOutput, calling
 from workflows import Context, Workflow, step
 from workflows.events import HumanResponseEvent, InputRequiredEvent, StartEvent, StopEvent
 
@@ -192,3 +192,63 @@ def test_a_memory_in_a_database_gets_each_message_once():
 
     killed("reply", within, "a", chat)
     assert within("a", chat) == within("a", chat) == ["user", "assistant", "tool", "assistant"]
+
+
+def catches() -> str:
+    try:
+        return effect(charge)(-1)
+    except Exception:
+        return "failed"
+
+
+def catches_and_reports() -> str:
+    return effect(act)(catches())
+
+
+def wraps_a_tool() -> str:
+    try:
+        return str(FunctionTool.from_defaults(effect(charge)).call(order=-1))
+    except Exception:
+        return "failed"
+
+
+class OwnTool(BaseTool):
+    metadata = FunctionTool.from_defaults(catches).metadata
+
+    def __call__(self, *_, **__):
+        return ToolOutput(content=catches(), tool_name="catches", raw_input={}, raw_output=None)
+
+
+class OwnAsyncTool(OwnTool, AsyncBaseTool):
+    call = OwnTool.__call__
+
+    async def acall(self, *_, **__):
+        return self()
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        *map(FunctionTool.from_defaults, (catches, catches_and_reports, wraps_a_tool)),
+        OwnAsyncTool(),
+    ],
+    ids=["catches", "reports", "wraps", "own"],
+)
+def test_doubt_stops_the_agent_whoever_catches_it(tool):
+    calls = [(tool.metadata.name, {})]
+    for _ in range(2):
+        with pytest.raises(InDoubt) as doubt:
+            ask(agent(tool, calls, calls))
+    resumable.resolve(doubt.value.id, "settled")
+    assert ask(agent(tool, calls)) == "settled" and acts().count("charge") == 1
+
+
+def test_a_caught_refusal_reaches_the_model():
+    def tries() -> str:
+        try:
+            return effect(fail_on=TimeoutError)(charge)(-1)
+        except TimeoutError:
+            return "refused"
+
+    calls = [("tries", {})]
+    assert ask(agent(tries, calls, calls)) == "refused refused" and acts() == ["charge"] * 2

@@ -249,3 +249,45 @@ def test_a_step_keeps_its_earlier_answers_across_a_kill():
 
     killed("asked", play, Thrice(), "a", "b", lambda _: point("asked"))
     assert play(Thrice(), "c") == "abc"
+
+
+def test_a_fork_keeps_what_parallel_steps_did_before_the_answer():
+    gates, contexts = {}, []
+
+    class Parallel(Workflow):
+        @step
+        async def ask(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            answer = await ctx.wait_for_event(HumanResponseEvent, InputRequiredEvent())
+            effect(act)("after")
+            return StopEvent(answer.response)
+
+        @step
+        async def first(self, ev: StartEvent) -> Job:
+            await gates["saved"].wait()
+            return Job(name=effect(act)("finished"))
+
+        @step
+        async def second(self, ev: Job) -> StopEvent:
+            effect(act)("unfinished")
+            gates["acted"].set()
+            await asyncio.Event().wait()
+
+    async def original():
+        gates.update(saved=asyncio.Event(), acted=asyncio.Event())
+        handler, context = await pause(Parallel())
+        contexts.append(context)
+        gates["saved"].set()
+        await gates["acted"].wait()
+        reply(handler, "yes")
+        return await handler
+
+    async def fork():
+        gates.update(saved=asyncio.Event(), acted=asyncio.Event())
+        gates["saved"].set()
+        with resumable.forking():
+            handler = (workflow := Parallel()).run(ctx=Context.from_dict(workflow, contexts[0]))
+            reply(handler, "no")
+        return await handler
+
+    assert (within("a", original), within(None, fork)) == ("yes", "no")
+    assert acts() == ["finished", "unfinished", "after", "after"]

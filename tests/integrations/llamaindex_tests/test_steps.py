@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from llama_index.core import Document
 from pydantic import BaseModel
 from workflows import Context, Workflow, catch_error, step
 from workflows.events import StartEvent, StepFailedEvent, StopEvent
@@ -316,3 +317,67 @@ def test_results_and_events_are_as_on_stock(kind):
     patched = within("a", watch)
     resumable.unpatch()
     assert within(None, watch) == patched
+
+
+@pytest.mark.parametrize("run", ["a", None])
+@pytest.mark.parametrize("report", [True, False])
+def test_a_run_after_one_retried_through_its_context_is_new_work(run, report, monkeypatch):
+    class Flaky(Workflow):
+        @step
+        async def bill(self, ev: StartEvent) -> StopEvent:
+            pay()
+            if acts().count("outage") < 2:
+                raise ValueError(act("outage"))
+            return StopEvent(ev.order)
+
+    async def main():
+        ctx = Context(workflow := Flaky())
+        for _ in range(3):
+            try:
+                await workflow.run(ctx=ctx, order=7)
+                break
+            except ValueError:
+                if report and run:
+                    effect(act)("report")
+        return await workflow.run(order=7)
+
+    monkeypatch.setenv("RESUMABLE_RUN_ID", "a")
+    assert within(run, main) == 7 and acts().count("pay") == 2
+    assert within("a", main) == 7 and acts().count("pay") == 2
+
+
+def test_an_outside_event_sent_again_after_a_kill_is_dropped_aloud(caplog):
+    class Adds(Workflow):
+        @step
+        async def begin(self, ev: StartEvent) -> Job | None:
+            return None
+
+        @step(num_workers=1)
+        async def take(self, ev: Job) -> StopEvent | None:
+            point(ev.name)
+            return StopEvent() if act(ev.name) == "last" else None
+
+    async def main(*names):
+        handler = Adds().run()
+        for name in names:
+            handler.ctx.send_event(Job(name=name))
+        await handler
+        point("end")
+
+    killed("end", within, "a", lambda: main("one", "one", "last"))
+    within("a", lambda: main("one", "one", "last"))
+    assert acts() == ["one", "one", "last"] and "A Job was dropped" in caplog.text
+
+
+def test_a_document_that_is_loaded_again_is_the_same_input():
+    killed("ship", lambda: play(Checkout(), docs=[Document(text="a")]))
+    play(Checkout(), docs=[Document(text="a")])
+    assert acts() == ["charge", "ship"]
+    for other in (Document(text="b"), Document(text="a", id_="1"), Document(text="a", id_="2")):
+        play(Checkout(), docs=[other])
+    assert acts() == ["charge", "ship"] * 4
+
+
+def test_the_log_is_not_listed_among_the_steps():
+    play(Checkout())
+    assert [e.name for e in resumable.history("a") if e.kind == "step"] == ["charge", "ship"]
