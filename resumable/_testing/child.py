@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import faulthandler
+import gc
 import inspect
 import multiprocessing
 import os
@@ -112,6 +113,7 @@ def _kill_group(leader: int) -> None:
 
 
 def _main(job: Job, folder: Path, seconds: float) -> None:
+    gc.freeze()  # collecting would copy the parent's pages, and run its finalizers
     if sys.platform != "win32":
         os.setsid()  # so that whatever the program starts can be ended with it
     threading.Thread(target=_limit, args=(folder, seconds), daemon=True).start()

@@ -21,16 +21,14 @@ def _patched():
     resumable.unpatch("langgraph")
 
 
-def app(ledger, send):
+def app(ledger, send, ask=types.interrupt):
     def review(state):
-        return {"approved": types.interrupt("Refund?")}
-
-    def refund(state):
-        if state["approved"]:
+        if approved := ask("Refund?"):
             send("refund")
+        return {"approved": approved}
 
     def program():
-        builder = graphs.StateGraph(State).add_sequence([review, refund])
+        builder = graphs.StateGraph(State).add_node(review)
         builder.add_edge(graphs.START, "review")
         ledger.folder.mkdir(exist_ok=True)  # `setup` empties it, checkpoints and all
         path = str(ledger.folder / "checkpoints.db")
@@ -50,8 +48,8 @@ def test_a_right_graph_passes(ledger):
 
 
 def test_a_plain_node_that_acts_fails(ledger):
-    with pytest.raises(AssertionError, match="Killed after the body of step refund, call 1"):
-        crash_sweep(answering(app(ledger, ledger.add), {"review": True}), **ledger.holds("refund"))
+    with pytest.raises(AssertionError, match="Killed after the body of step review, call 1"):
+        crash_sweep(app(ledger, ledger.add, ask=bool), **ledger.holds("refund"))
 
 
 def test_an_unscripted_pause_fails(ledger):

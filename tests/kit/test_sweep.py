@@ -14,7 +14,7 @@ import pytest
 
 import resumable
 from resumable import DONE, NOT_DONE, effect, fork_point, workflow
-from resumable._testing import child
+from resumable._testing import child, sweep
 from resumable.testing import crash_sweep
 
 
@@ -182,7 +182,8 @@ def test_what_is_not_a_function_is_refused():
     [(1, pytest.warns), (0, pytest.raises)],
     ids=["some", "most"],
 )
-def test_points_that_are_not_reached_again_are_reported(ledger, keep, outcome):
+def test_points_that_are_not_reached_again_are_reported(monkeypatch, ledger, keep, outcome):
+    monkeypatch.setattr(sweep, "_TRIES", 1)
     choose = fork_point(lambda: 1)
 
     def forgets_nothing():
