@@ -15,7 +15,6 @@ from crewai.flow.runtime import Flow
 
 from resumable import AlreadyAnswered, Invalid, Mismatch
 from resumable import _seam as seam
-from resumable._seam.intent import check_journal
 
 from . import _flows_pauses as pauses
 from . import _flows_state as states
@@ -122,9 +121,9 @@ async def resume(flow: Any, context: Any, feedback: Any) -> Any:
 
 
 async def _open(flow: Any, name: str, flow_id: str) -> seam.Session | None:
-    check_journal(flow.persistence)
+    seam.check_journal(flow.persistence)
     for owner in (flow._definition, *flow._definition.methods.values()):
-        check_journal(getattr(owner.persist, "persistence", None))
+        seam.check_journal(getattr(owner.persist, "persistence", None))
     return await seam.open_session(name, "flow", run=flow_id)
 
 

@@ -12,7 +12,7 @@ from langgraph.types import Command
 from resumable import _seam as seam
 
 from ._runs import CURRENT, Invocation, caller
-from ._savers import check_journal, storage_of
+from ._savers import storage_of
 from ._threads import Thread
 from ._turns import Turn
 from ._values import key, likeness
@@ -27,7 +27,7 @@ async def hold(loop: Any, thread_id: str | None, input: str) -> Invocation | Non
     if thread_id is None:
         session = await seam.open_session("langgraph", key(graph, input), counted=True)
         return None if session is None else Invocation(session, loop)
-    check_journal(loop.checkpointer)
+    seam.check_journal(loop.checkpointer)
     storage = await storage_of(loop.checkpointer)
     turn = None
     # A thread in memory ends with the process, so it is no identity to prefer to the environment's.

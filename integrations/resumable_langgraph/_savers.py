@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.memory import InMemorySaver
 
 from resumable import _seam as seam
-from resumable._seam.intent import check_journal as check_journal
 
 # LangGraph copies savers, so what is known hangs on the object that holds their data.
 _known: dict[int, "Storage"] = {}

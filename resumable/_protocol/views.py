@@ -110,6 +110,8 @@ def timeline(parent: Record, depth: int = 0) -> Steps[list[tuple[int, Record]]]:
     """Everything under a run or call with its depth, links followed, each call before its own."""
     lines = []
     for placed in (yield from children_of(parent)):
+        if placed.kind == NOTE:
+            continue
         record = (yield from load_known(placed.target or "")) if placed.state == LINKED else placed
         inner = (yield from timeline(record, depth + 1)) if may_have_children(record) else []
         record = yield from observed(record)

@@ -2,7 +2,7 @@
 
 from .._protocol.trail import Pause
 from .._values import decode, decode_error, digest, encode, encode_error, fingerprint
-from .intent import is_forking, journal_is_default
+from .intent import check_journal, is_forking
 from .modes import blocking, call, is_blocking
 from .patching import Hook, Integration
 from .places import Place, Session, current_place, open_session, rejoin_session
@@ -29,6 +29,7 @@ __all__ = [
     "answer",
     "blocking",
     "call",
+    "check_journal",
     "checksum",
     "current_place",
     "decode",
@@ -40,7 +41,6 @@ __all__ = [
     "is_blocking",
     "is_forking",
     "is_storable",
-    "journal_is_default",
     "note",
     "open_session",
     "pin",
