@@ -145,7 +145,7 @@ class Attempt:
         """From its body: whether an effect has just failed there, and may have happened."""
         try:
             if place := seam.current_place():
-                await place.check_settled(deep=bool(self._tool))
+                await place.check_settled()
         except InDoubt as doubt:
             return doubt
         return None

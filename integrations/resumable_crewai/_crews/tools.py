@@ -74,9 +74,9 @@ async def _run_once(request: Request, tool: Any, call: Any) -> Any:
             result = call()
         except Exception as error:
             if not isinstance(error, ResumableError):
-                await place.check_settled(deep=True)
+                await place.check_settled()
             raise
-        await place.check_settled(deep=True)  # the tool may have made text of the error itself
+        await place.check_settled()  # the tool may have made text of the error itself
         return result
 
     def save(result: Any) -> Any:

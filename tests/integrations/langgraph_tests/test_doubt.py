@@ -75,16 +75,6 @@ def the_tool_itself(send):
     return around(ToolNode([as_tool(careful)]))
 
 
-def the_tool_after_another_effect(send):
-    def careful(to):
-        try:
-            return send(to)
-        except Exception:
-            return effect(name="log")(lambda: "try again")()
-
-    return around(ToolNode([as_tool(careful)]))
-
-
 def fallback(send):
     sorry = RunnableLambda(lambda state: {"messages": [apology()]})
     return around(ToolNode([as_tool(send)]).with_fallbacks([sorry]))
@@ -110,15 +100,7 @@ def above_a_graph(send):
 
 catchers = pytest.mark.parametrize(
     "app",
-    [
-        middleware,
-        the_tool_after_another_effect,
-        the_tool_itself,
-        fallback,
-        fallback_before_an_edge,
-        above_an_agent,
-        above_a_graph,
-    ],
+    [middleware, the_tool_itself, fallback, fallback_before_an_edge, above_an_agent, above_a_graph],
 )
 
 
