@@ -83,12 +83,23 @@ def execute(job: Job) -> Execution:
             trouble = "" if "killed" in events else events["ended"][0]
         elif status is None or stacks.exists():
             where = stacks.read_text("utf-8", "replace") if stacks.exists() else ""
-            trouble = f"the program did not end within {TIME_LIMIT:g} seconds.\n\n{where}"
+            trouble = f"the program did not end within {TIME_LIMIT:g} seconds.{_lost_threads()}"
+            trouble += f"\n\n{where}"
         else:
             trouble = f"the program's process ended with status {status} before it returned."
     unsent = set(events.get("intended", ())) - set(events.get("begun", ()))
     points = events.get("point", [])
     return Execution(points, "write" in events, "killed" in events, unsent, trouble)
+
+
+def _lost_threads() -> str:
+    others = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
+    if START_METHOD != "fork" or not others:
+        return ""
+    return (
+        f" It may be waiting for a thread that a fork does not copy ({', '.join(others):.200}). "
+        "If so, sweep in a process that has not run the program or its framework yet."
+    )
 
 
 def call(function: Callable[[], object]) -> object:

@@ -197,14 +197,16 @@ def test_points_that_are_not_reached_again_are_reported(monkeypatch, ledger, kee
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
 def test_a_hang_is_bounded_and_leaves_no_process(monkeypatch):
-    monkeypatch.setattr(child, "TIME_LIMIT", 0.5)
+    monkeypatch.setattr(child, "TIME_LIMIT", 1)
     reader, writer = os.pipe()
 
     def stuck():
         subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], stdout=writer)
         threading.Event().wait()
 
-    with pytest.raises(AssertionError, match=r"(?s)did not end within 0.5 seconds.*in stuck"):
+    expected = r"(?s)did not end within 1 seconds.*does not copy \(.*apps_pool.*in stuck"
+    with ThreadPoolExecutor(1, "apps_pool") as pool, pytest.raises(AssertionError, match=expected):
+        pool.submit(bool)
         crash_sweep(stuck, check=lambda: None)
     os.close(writer)
     assert select.select([reader], [], [], 10)[0] and os.read(reader, 1) == b""
