@@ -102,7 +102,8 @@ def _record(trail: Trail, caught: Caught, successor: Call) -> Steps[None]:
         elapsed=round(max(now - trail.record.updated, 0), 3),
         result=json.dumps(stored),
     ).to(DONE, now, describe(errors[-1]))
-    if (yield from save(failure)):
+    # Whoever has taken the run over may succeed with this call, and its replay must too.
+    if (yield from save(failure, guard=trail.guard)):
         trail.rows += 1
         if failure.tentative:
             trail.tentative.append((failure, errors[-1]))

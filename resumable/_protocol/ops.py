@@ -142,8 +142,8 @@ def load_given(id: str) -> Steps[Record]:
     return record
 
 
-def save(record: Record, *, sync: bool = False) -> Steps[bool]:
-    saved: bool = yield Commit([put(record)], sync)
+def save(record: Record, *, sync: bool = False, guard: Write | None = None) -> Steps[bool]:
+    saved: bool = yield Commit([put(record), guard] if guard else [put(record)], sync)
     return saved
 
 

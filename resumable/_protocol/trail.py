@@ -266,5 +266,5 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
 def void(trail: Trail, failure: Record, why: str) -> Steps[Record]:
     """Stop replaying a handled failure."""
     voided = failure.to(FAILED, (yield Now()), why, horizon=trail.next_position)
-    yield from save(voided)
+    yield from save(voided, guard=trail.guard)
     return voided

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import pytest
 
 import resumable
 from resumable import DONE, NOT_DONE, Busy, InDoubt, effect, history, resolve, run
+from resumable._journal.journal import Journal
 
 
 class Refused(Exception):
@@ -301,3 +303,49 @@ def test_cleanup_during_a_timeout_that_ends_the_run_is_no_fallback(send_async, f
         asyncio.run(main())
     assert asyncio.run(main()) == "paid"
     assert fired == ["primary", "cleanup", "primary"]
+
+
+def test_a_caller_that_lost_its_run_records_no_failure(primary, send, fired, monkeypatch):
+    pay = primary()
+
+    def checkout(before_fallback=lambda: None):
+        with run("r"):
+            try:
+                return pay()
+            except Refused:
+                before_fallback()
+                return send("fallback")
+
+    def lose_the_run():
+        with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+            patch.setattr(Journal, "alive", lambda self, owner: False)
+            assert pool.submit(checkout).result() == "primary paid"
+
+    with pytest.raises(Busy):
+        checkout(lose_the_run)
+    assert checkout() == "primary paid"
+    assert fired == ["primary", "primary"]
+
+
+def test_a_caller_that_lost_its_run_voids_no_failure(primary, send, fired, monkeypatch):
+    pay = primary()
+
+    def checkout(after_fallback=lambda error: None):
+        with run("r"), ThreadPoolExecutor() as pool:
+            try:
+                return pay()
+            except Refused as error:  # on another thread, so only the run's end shows it handled
+                paid = pool.submit(contextvars.copy_context().run, send, "fallback").result()
+                after_fallback(error)
+                return paid
+
+    def lose_the_run(error):
+        with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+            patch.setattr(Journal, "alive", lambda self, owner: False)
+            assert pool.submit(checkout).result() == "fallback#2"
+        raise error
+
+    with pytest.raises(Refused):
+        checkout(lose_the_run)
+    assert checkout() == "fallback#2"
+    assert fired == ["primary", "fallback"]
