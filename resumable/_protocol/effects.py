@@ -248,10 +248,10 @@ def _fail(policy: Policy, record: Record, outcome: Outcome, children: int) -> St
 
     if harmless and not record.doubt:
         ended = record.to(WAITING if paused else FAILED, now, event, children=children)
-        yield from _give_up(with_new_key(ended) if refused else ended)
-        return transient
+        let_go = yield from _give_up(with_new_key(ended) if refused else ended)
+        return let_go and transient
     ended = record.to(IN_DOUBT, now, event, children=children, doubt=True, ended=now)
-    yield from _give_up(ended)
+    let_go = yield from _give_up(ended)
     if paused and not harmless and not policy.can_settle(ended, now):
         raise Invalid(
             f"A pause passed through the {record.label}, which would have to start again after "
@@ -260,7 +260,7 @@ def _fail(policy: Policy, record: Record, outcome: Outcome, children: int) -> St
             id=record.id,
         ) from error
     retriable = isinstance(error, Exception) and not (paused or refused)
-    return retriable and policy.can_settle(ended, now)
+    return let_go and retriable and policy.can_settle(ended, now)
 
 
 def with_new_key(record: Record) -> Record:
@@ -268,12 +268,17 @@ def with_new_key(record: Record) -> Record:
     return record._replace(generation=record.generation + 1, round=record.round + 1, key_used=None)
 
 
-def _give_up(record: Record) -> Steps[None]:
-    """Store how an attempt ended. If we cannot, it ends as a crash would: in doubt."""
+def _give_up(record: Record) -> Steps[bool]:
+    """Store how an attempt ended. If we cannot, it ends as a crash would: in doubt.
+
+    False means that we may still own the entry, so a retry would wait for itself.
+    """
     try:
         yield from save(record)
     except (Unavailable, Corrupt) as error:
         log.warning("Could not record how the %s ended: %s", record.label, error)
+        return False
+    return True
 
 
 def in_doubt(record: Record, detail: str = "") -> InDoubt:

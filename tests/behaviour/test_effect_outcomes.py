@@ -381,3 +381,24 @@ def test_the_idempotency_key_exists_only_inside_an_effect():
         raises(Invalid, resumable.idempotency_key)
         key = resumable.effect(resumable.idempotency_key)
         assert key() != key()
+
+
+@pytest.mark.parametrize("options", [{"idempotent": True}, {"retry_on": TimeoutError}])
+def test_a_retry_does_not_wait_for_an_attempt_that_could_not_be_recorded(
+    effect, fired, store, monkeypatch, options
+):
+    def fail_once(writes, sync):
+        monkeypatch.setattr(store, "commit", commit)
+        raise resumable.Unavailable("The disk is full.")
+
+    @effect(key="k", retries=1, wait=0.05, **options)
+    def charge():
+        fired.append("charge")
+        monkeypatch.setattr(store, "commit", fail_once)
+        raise TimeoutError
+
+    commit = store.commit
+    with pytest.raises(TimeoutError):
+        charge()
+    assert fired == ["charge"]
+    assert [entry.state for entry in resumable.pending()] == ["in_doubt"]
