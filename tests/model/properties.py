@@ -1,0 +1,113 @@
+"""The contract, as checks on what programs observe, the provider receives and the store holds."""
+
+from model.actors import note
+
+from resumable import Busy, Corrupt, InDoubt, Mismatch, Paused, Unavailable
+from resumable._protocol import records
+
+
+class Declined(Exception):
+    """The provider refused."""
+
+
+EXPECTED_ERRORS = (Busy, InDoubt, Paused, Unavailable, Declined, TimeoutError)
+
+
+class Violation(AssertionError):
+    def __init__(self, property, message):
+        super().__init__(f"{property}: {message}")
+        self.property = property
+
+
+def saw(property, subject, value):
+    """Everyone must see this one value for `subject`, unless a power cut loses its record."""
+    note("saw", property, subject, value)
+    return value
+
+
+def promised(property, subject, value):
+    """The same, and not even a power cut may change it."""
+    note("promised", property, subject, value)
+
+
+def returned(work, receipt):
+    """An effect returned, so the provider must hold that receipt for it."""
+    note("saw", "RD", work, receipt)
+    note("happened", work, receipt)
+    return receipt
+
+
+def require(property, condition, message):
+    if not condition:
+        note("broke", property, message)
+
+
+def observe(world, notes):
+    """The world after an actor's notes."""
+    for kind, *details in notes:
+        world = _CHECKS[kind](world, *details) or world
+    return world
+
+
+def _agree(world, property, subject, value):
+    for other_subject, other in world.seen | world.promised:
+        if other_subject == subject and other != value:
+            raise Violation(property, f"{subject} was {other!r} and is now {value!r}")
+
+
+def _saw(world, property, subject, value):
+    _agree(world, property, subject, value)
+    return world._replace(seen=world.seen | {(subject, value)})
+
+
+def _promised(world, property, subject, value):
+    _agree(world, property, subject, value)
+    return world._replace(promised=world.promised | {(subject, value)})
+
+
+def _starts(world, work):
+    if any(subject == work for subject, _ in world.seen):
+        raise Violation("PC", f"the body of {work} starts again after its result was returned")
+
+
+def _happened(world, work, receipt):
+    if (work, receipt) not in world.ledger:
+        raise Violation("EO", f"{work} returned {receipt!r}, which never happened")
+
+
+def _broke(world, property, message):
+    raise Violation(property, message)
+
+
+def _raised(world, error, message):
+    if not (issubclass(error, EXPECTED_ERRORS) or (error is Corrupt and world.damaged)):
+        property = {Mismatch: "RD", Corrupt: "CV"}.get(error, "progress")
+        raise Violation(property, f"unexpected {error.__name__}: {message}")
+
+
+_CHECKS = {
+    "saw": _saw,
+    "promised": _promised,
+    "starts": _starts,
+    "happened": _happened,
+    "broke": _broke,
+    "raised": _raised,
+}
+
+
+def check_action(world, work):
+    if any(done == work for done, _ in world.ledger):
+        raise Violation("EO", f"{work} happens twice")
+
+
+def check_write(old_row, row):
+    """Only a readable next version, reached by a transition of the table, may be stored."""
+    try:
+        new = records.unseal(row)
+        old = records.unseal(old_row) if old_row else records.Record(row.id)
+    except Corrupt as error:
+        raise Violation("CV", f"an unreadable record is stored: {error}") from None
+    allowed = records.TRANSITIONS[new.kind].get(old.state, ())
+    copied = old_row is None and (new.state == records.LINKED or new.kind == records.FAILURE)
+    if new.version != old.version + 1 or not (copied or new.state in allowed):
+        raise Violation("CV", f"the {new.label} goes from {old.state!r} to {new.state!r}")
