@@ -6,6 +6,7 @@ import os
 import sqlite3
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -53,6 +54,7 @@ class Connection:
     """
 
     def __init__(self, path: str, options: str = "mode=rw") -> None:
+        self._path = path
         self._uri = f"{Path(path).as_uri()}?{options}"
         if not self._uri.startswith("file:///"):  # SQLite wants a UNC host as part of the path
             self._uri = self._uri.replace("file://", "file:////", 1)
@@ -65,6 +67,7 @@ class Connection:
 
     def open(self) -> sqlite3.Connection:
         self.close()
+        self._check_side_files()
         self.db = sqlite3.connect(
             self._uri,
             timeout=locks.PATIENCE,
@@ -73,6 +76,32 @@ class Connection:
             uri=True,
         )
         return self.db
+
+    def _check_side_files(self) -> None:
+        """Refuse a journal whose log or index is missing while someone has it open.
+
+        SQLite would make new ones, and neither user would see the other's commits.
+        """
+        deadline = time.monotonic() + locks.PATIENCE
+        while not all(os.path.exists(self._path + suffix) for suffix in ("-wal", "-shm")):
+            if not self._is_open_elsewhere():
+                return
+            if time.monotonic() > deadline:  # opening and closing look the same, but briefly
+                raise Unavailable(
+                    f"The -wal or -shm file of {self._path} was deleted while the journal was in "
+                    "use, or another program holds it locked. Let every process that uses it "
+                    "exit, without killing it, and start them again."
+                )
+            time.sleep(0.001 + os.urandom(1)[0] / 50_000)  # so that racing openers fall out of step
+
+    def _is_open_elsewhere(self) -> bool:
+        with contextlib.closing(sqlite3.connect(self._uri, timeout=0, uri=True)) as probe:
+            try:
+                probe.execute("PRAGMA locking_mode = EXCLUSIVE")  # needs no index
+                probe.execute("PRAGMA schema_version")
+            except sqlite3.Error as error:  # any other trouble is for the real connection to tell
+                return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+        return False
 
     def log_is_in_place(self) -> bool:
         """Whether the log that it writes to is still the one that other processes would open."""
