@@ -93,6 +93,16 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
         )
 
 
+def check_start(part: str) -> None:
+    """Refuse a long line before the rest of it is read, if it cannot be an entry."""
+    if not part.lstrip().startswith("{") or "\0" in part:
+        raise _refused("The file has a long line that is no entry.")
+
+
+def too_long() -> Invalid:
+    return _refused("The file has a line that does not fit in memory.")
+
+
 def _refused(why: str) -> Invalid:
     return Invalid(f"{why} Nothing was imported. Make the file again with `resumable export`.")
 

@@ -68,11 +68,16 @@ class Encoder:
             return value if value.isascii() or _is_unicode(value) else _escaped(value)
         if cls is int:
             bits = value.bit_length()
-            self.size += bits >> 3
-            return value if bits <= _MAX_INT_BITS else tagged("int", hex(value))
+            if bits <= _MAX_INT_BITS:
+                self.size += bits >> 3
+                return value
+            self._enter(bits >> 2, 0)
+            return tagged("int", hex(value))
         if value is None or cls is bool:
             return value
         if cls is float:
+            if self.size > _REMEMBER_FROM:  # printing is slow, and a small value is in no danger
+                self._enter(len(repr(value)) - 1, 0)
             return value if isfinite(value) else tagged("float", repr(value))
         size, masked = self.size, self.masked
         # Shared parts are walked once, so a value that doubles at each level fails at once.
@@ -88,6 +93,8 @@ class Encoder:
                 raise
             except RecursionError:
                 raise _too_deep() from None
+            except MemoryError:  # no fault of its type, so it must not be left out of a call
+                raise Refusal("There is not enough memory for it.", over_limit=True) from None
             except Exception as error:
                 raise _unsupported(cls, f" ({type(error).__name__}: {error})") from error
             if type(tree) is Tagged:
@@ -168,6 +175,8 @@ class Encoder:
         return _unordered("defaultdict", self.pairs(value.items(), depth), factory=name)
 
     def _scalar(self, value: Any, depth: int, tag: str) -> Tree:
+        if tag in ("bytes", "bytearray") and len(value) * 4 // 3 > MAX_BYTES:
+            raise Refusal(TOO_BIG, over_limit=True)  # before base64 copies it
         scalar = SCALARS[tag]
         essence = scalar.essence and partial(scalar.essence, value)
         return tagged(tag, self.tree(scalar.write(value)), essence)

@@ -194,6 +194,7 @@ def _composite(value: Any, depth: int, show: Any = repr, in_record: bool = False
     if shape := shape_of(cls):
         fields = {n: item for n, item in shape.read(value).items() if shape.fields[n].shown}
         fields |= getattr(value, "__pydantic_extra__", None) or {}
+        _check_printable(fields)
         printed = [f"{name}={item!r}" for name, item in fields.items()]
         if show(value) != " ".join(printed) and not show(value).endswith(
             f"{cls.__name__}({', '.join(printed)})"
@@ -210,6 +211,15 @@ def _composite(value: Any, depth: int, show: Any = repr, in_record: bool = False
     if isinstance(value, tuple):
         return f"({', '.join(map(inner, value))}{',' * (len(value) == 1)})"
     return None
+
+
+def _check_printable(fields: dict[str, Any]) -> None:
+    """`repr` never ends on parts that are shared at each level. The encoder walks them once."""
+    try:
+        Encoder().tree(fields)
+    except Refusal as refusal:
+        if refusal.over_limit:
+            raise _Unfit("is too large or nested too deeply") from None
 
 
 def _at_default(shape: Shape, name: str, value: Any) -> bool:

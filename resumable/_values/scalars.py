@@ -48,6 +48,10 @@ def _read_timedelta(cls: Any, text: str) -> Any:
     return cls(microseconds=int(seconds + fraction.ljust(6, "0")))
 
 
+def _read_fraction(cls: Any, text: str) -> Any:
+    return cls(*map(int, text.split("/")))  # the constructor would work out 1e999999999
+
+
 def _write_decimal(value: Any) -> str:
     return str(value).replace("e", "E")  # the letter's case follows the thread's context
 
@@ -72,7 +76,7 @@ SCALARS = {
     "bytearray": Scalar("builtins", "bytearray", _write_bytes, _read_bytes),
     "complex": Scalar("builtins", "complex"),
     "decimal": Scalar("decimal", "Decimal", _write_decimal, essence=_decimal_essence),
-    "fraction": Scalar("fractions", "Fraction"),
+    "fraction": Scalar("fractions", "Fraction", read=_read_fraction),
     "uuid": Scalar("uuid", "UUID"),
     "path": Scalar("pathlib", "Path", lambda path: path.as_posix()),
     "posixpath": Scalar("pathlib", "PurePosixPath"),

@@ -19,6 +19,8 @@ from ..._protocol.rows import Row
 from ..app import command, journal, perform
 from ..output import Progress, complain, counted, say
 
+_USUAL_LINE = 1024 * 1024
+
 
 @command()
 @click.argument("file", default="-")
@@ -91,9 +93,12 @@ def import_(file: BinaryIO) -> None:
     # A copy, because a pipe can be read only once and a file can change after it is checked.
     with tempfile.TemporaryFile("w+", encoding="ascii") as checked:
         with Progress("Checking") as progress:
-            for row in transfer.parse(_lines(file)):
-                progress.tick()
-                checked.write(json.dumps(row) + "\n")
+            try:
+                for row in transfer.parse(_lines(file)):
+                    progress.tick()
+                    checked.write(json.dumps(row) + "\n")
+            except MemoryError:
+                raise transfer.too_long() from None
         passes = iter(("Comparing", "Importing"))
 
         def rows() -> Iterator[Row]:
@@ -114,5 +119,8 @@ def _lines(file: BinaryIO) -> Iterator[str]:
     wide = buffered.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     # A byte that is replaced fails its line's checksum, which gives the line's number.
     with io.TextIOWrapper(buffered, "utf-16" if wide else "utf-8", "replace") as text:
-        while line := text.readline(transfer.MAX_LINE + 1):
+        while line := text.readline(_USUAL_LINE):
+            if len(line) == _USUAL_LINE and not line.endswith("\n"):
+                transfer.check_start(line)
+                line += text.readline(transfer.MAX_LINE + 1 - len(line))
             yield line
