@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from datetime import timedelta
     from uuid import UUID
 
-    from .._journal.async_driver import AsyncDriver
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 _workflows: dict[str, dict[Hashable, _Workflow]] = {}  # name -> source -> the latest there
@@ -32,59 +31,77 @@ class Run:
 
     _driver: Any = None
     _trail: Trail | None = None
+    _task: Any = None
 
     def __init__(self, id: str, wait: float) -> None:
         self.id = id
         self._wait = wait
 
     def __enter__(self) -> Run:
-        driver = Driver()
-        self._begin(driver.run(self._enter(driver)))
+        self._begin(self._take(Driver()).run(self._enter()))
         return self
 
     async def __aenter__(self) -> Run:
-        driver = async_driver()
-        self._begin(await driver.run_async(self._enter(driver)))
+        driver = self._take(async_driver())
+        self._task = sys.modules["asyncio"].current_task()
+        self._task.add_done_callback(self._task_ended)
+        self._begin(await driver.run_async(self._enter()))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._end() as driver:
-            _raise_instead(driver.run(self._leave(error)), error)
+        try:
+            _raise_instead(self._driver.run(self._leave(error)), error)
+        finally:
+            self._end()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        driver: AsyncDriver
-        with self._end() as driver:
-            _raise_instead(await driver.run_async(self._leave(error)), error)
+        try:
+            _raise_instead(await self._driver.run_async(self._leave(error)), error)
+        finally:
+            self._end()
 
-    def _enter(self, driver: Driver) -> Steps[Trail | None]:
+    def _take(self, driver: Driver) -> Any:
         if self._driver is not None:
             raise Invalid("This run object is in use. Call resumable.run(id) for each block.")
-        outer = driver.scope.trail if driver.scope else None
         self._driver = driver
+        return driver
+
+    def _enter(self) -> Steps[Trail | None]:
+        outer = self._driver.scope.trail if self._driver.scope else None
         try:
-            if runs.is_inside(outer, self.id):
-                return None
-            return (yield from runs.enter(self.id, self._wait, outer))
+            self._trail = yield from runs.enter(self.id, self._wait, outer)
         except BaseException:
-            self._driver = None
-            driver.__exit__()
+            self._end()
             raise
+        return self._trail
 
     def _begin(self, trail: Trail | None) -> None:
-        self._trail, self._outer = trail, scope.SCOPE.get()
+        self._outer = scope.SCOPE.get()
         if trail is not None:
             driver = self._driver
             key = driver.scope.idempotency_key if driver.scope else None
             trail.idempotency_key = key
             scope.SCOPE.set(scope.opened(driver.journal, driver.lock, trail, key))
 
-    def _end(self) -> Any:
-        scope.SCOPE.set(self._outer)
-        driver, self._driver = self._driver, None
-        return driver
-
     def _leave(self, error: BaseException | None) -> Steps[BaseException | None]:
+        scope.SCOPE.set(self._outer)
         return error if self._trail is None else (yield from runs.leave(self._trail, error))
+
+    def _end(self) -> None:
+        """Let go of the run. An interrupt can skip any of this, so doing it again is harmless."""
+        if self._trail is not None:
+            self._trail.closed = True
+        if self._driver is not None:
+            self._driver.__exit__()
+        if self._task is not None:
+            self._task.remove_done_callback(self._task_ended)
+        self._driver = self._trail = self._task = None
+
+    __del__ = _end
+
+    def _task_ended(self, task: Any) -> None:
+        if not task.cancelled() and isinstance(task.exception(), KeyboardInterrupt):
+            self._end()
 
 
 def _raise_instead(replacement: BaseException | None, error: BaseException | None) -> None:

@@ -40,11 +40,21 @@ def is_inside(trail: Trail | None, run_id: str) -> bool:
     return bool(runs) and run_id in runs[0]
 
 
-def enter(run_id: str, wait: float, outer: Trail | None) -> Steps[Trail]:
-    """Claim a run and read what it has recorded."""
+def enter(run_id: str, wait: float, outer: Trail | None) -> Steps[Trail | None]:
+    """Claim a run for a `with` block and read what it has recorded. None if we are in it."""
+    if is_inside(outer, run_id):
+        # Joining would turn a repeat into new calls, and waiting would never end.
+        if outer is not None and outer.is_block and outer.run == run_id:
+            raise Invalid(
+                f"The run {run_id!r} is already open here. Leave the outer `with` block before "
+                "entering it again, or give this piece of work an id of its own."
+            )
+        return None
     if outer is not None and outer.paused and not outer.closed:
         raise Pause(list(outer.questions.values()))
-    return (yield from _open((yield from _claim(run_id, wait, None)), outer))
+    trail = yield from _open((yield from _claim(run_id, wait, None)), outer)
+    trail.is_block = True
+    return trail
 
 
 def _claim(run_id: str, wait: float, workflow: Call | None) -> Steps[Record]:

@@ -128,6 +128,7 @@ class Trail:
         self.idempotency_key: str | None = None
         self.loaded = False
         self.sparse = False  # a framework's: calls are looked up one by one, in any order
+        self.is_block = False  # opened by `with run():`
         self.closed = False
         self.rows = 0
         self.next_position = 0

@@ -58,15 +58,15 @@ def test_one_caller_at_a_time_and_the_next_replays(send, fired):
     assert first.result() == second.result() == "a#1"
 
 
-def test_nested_runs_are_separate_unless_they_are_the_same(send, fired):
+def test_nested_runs_are_separate_and_cannot_be_the_same(send, fired):
     for outer in ("a", "b"):
         with run(outer):
             send("x")
             with run("inner"):
                 send("y")
-            with run(outer):
+            with pytest.raises(Invalid, match="already open"), run(outer):
                 send("x")
-    assert fired == ["x", "y", "x", "x", "x"]
+    assert fired == ["x", "y", "x"]
 
 
 def test_a_run_cannot_wait_for_itself():
