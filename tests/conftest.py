@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import servers
 
 import resumable
 
@@ -15,6 +16,24 @@ def _own_journal(tmp_path, monkeypatch):
     resumable.configure(None)
     yield
     resumable.configure(None)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with servers.PgBouncer(postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with servers.Redis() as server:
+        yield server
 
 
 def use_backend(request, tmp_path):
