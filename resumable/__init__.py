@@ -5,6 +5,7 @@ from ._api.effect import DONE, NOT_DONE, effect, idempotency_key, resolve
 from ._api.entries import history, pending
 from ._api.frameworks import forking, patch, unpatch
 from ._api.question import answer, interrupt
+from ._api.recovery import recover
 from ._api.run import resume, run, workflow
 from ._errors import (
     AlreadyAnswered,
@@ -47,6 +48,7 @@ __all__ = [
     "interrupt",
     "patch",
     "pending",
+    "recover",
     "register",
     "resolve",
     "resume",

@@ -12,7 +12,7 @@ from .._journal import journal, scope
 from .._journal.driver import Driver, drive
 from .._protocol import calls, choices, identity, runs
 from .._protocol.ops import Steps
-from .._protocol.records import RUN, STEP
+from .._protocol.records import RUN, STEP, Record
 from .._protocol.trail import Call, Trail
 from .._values import check_id
 from .declare import Declaration, IgnoreOption, KeyOption, async_driver, decorator, seconds
@@ -132,14 +132,17 @@ class _Workflow(Declaration):
         call.declared = self.declared._replace(kind=STEP)
         return calls.perform(call, choices.run)
 
-    def resumed(self, driver: Driver, run_id: str, stored: str) -> Steps[Any]:
-        return self._in_run(self.call(driver, *self.parameters.rebuild(stored)), run_id)
+    def resumed(
+        self, driver: Driver, run: Record, recovering: runs.Recovering | None = None
+    ) -> Steps[Any]:
+        call = self.call(driver, *self.parameters.rebuild(run.args or ""))
+        return self._in_run(call, run.run or "", recovering=recovering)
 
-    def _in_run(self, call: Call, run_id: str) -> Steps[Any]:
+    def _in_run(self, call: Call, run_id: str, **options: Any) -> Steps[Any]:
         if runs.is_inside(call.trail, run_id):
             return runs.join(call)
         call.key, call.id = run_id, identity.of_run(run_id)
-        return calls.perform(call, self.procedure)
+        return calls.perform(call, partial(self.procedure, **options))
 
 
 @overload
@@ -188,8 +191,17 @@ def resume(run_id: str | int | UUID) -> Any:
 
     For an async workflow that is a coroutine, to be awaited. Its module must be imported.
     """
-    run_id = check_id(run_id, "run id")
-    record = drive(runs.find_workflow(run_id))
+    record = drive(runs.find_workflow(check_id(run_id, "run id")))
+    found = declared_for(record)
+    return found.execute(found.resumed, record)
+
+
+def is_declared(run: Record | None) -> bool:
+    """Whether this process has a run's workflow, or with None, any at all."""
+    return run.name in _workflows if run else bool(_workflows)
+
+
+def declared_for(record: Record) -> _Workflow:
     candidates = _workflows.get(record.name, {})
     used = candidates.get(journal.current().names.get((RUN, record.name)))
     if used is None and len(candidates) != 1:
@@ -198,5 +210,4 @@ def resume(run_id: str | int | UUID) -> Any:
             f"{len(candidates)} of that name. Import the module that defines it, and give "
             "workflows that share a name each a name= of its own."
         )
-    found = used or next(iter(candidates.values()))
-    return found.execute(found.resumed, run_id, record.args)
+    return used or next(iter(candidates.values()))

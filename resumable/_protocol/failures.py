@@ -144,11 +144,11 @@ def repeat(trail: Trail, call: Call, handled: Handled) -> Steps[None]:
 def withdraw_unhandled(trail: Trail, ending: BaseException) -> Steps[None]:
     """Void the tentative failures that turned out to end the run."""
     for failure, error in trail.tentative:
-        if _contains(ending, error):
+        if contains(ending, error):
             yield from void(trail, failure, "not handled")
 
 
-def _contains(ending: BaseException, error: BaseException) -> bool:
+def contains(ending: BaseException, error: BaseException) -> bool:
     """Whether `ending` is that error, groups it, or was raised from it."""
     waiting, seen = [ending], set()
     while waiting and waiting[-1] is not error:

@@ -105,6 +105,11 @@ class Record(NamedTuple):
     deadline: float | None = None
     by: str | None = None
 
+    # Runs.
+    awaits: tuple[str, ...] = ()  # the questions that paused it
+    recoveries: int = 0  # times that `recover` has taken it since it last got anywhere
+    refused: bool = False  # it ended with an effect's `fail_on`
+
     # Failures.
     then: tuple[str, int] | None = None  # the slot called next, and its failures until then
     elapsed: float = 0  # since its run or body was entered
@@ -179,7 +184,7 @@ def unseal(row: Row) -> Record:
             raise ValueError("its checksum does not match")
         header, args, result, prompt = body.split("\n")
         fields = json.loads(header)
-        for name in ("omitted", "then"):
+        for name in ("omitted", "awaits", "then"):
             if name in fields:
                 fields[name] = tuple(fields[name])
         if "events" in fields:

@@ -6,7 +6,7 @@ from typing import Any
 from .._errors import Busy, Corrupt, Invalid, Mismatch, Unavailable
 from .._values import encode
 from . import calls, drift, identity
-from .failures import describe
+from .failures import contains, describe
 from .ops import (
     Alive,
     Invoke,
@@ -27,6 +27,19 @@ from .trail import Call, Pause, Trail
 from .views import view
 
 log = logging.getLogger("resumable")
+
+
+class Taken(Exception):
+    """The run has changed since `recover` found it due."""
+
+
+class Recovering:
+    """One try of `recover` at the version of a run that it found due."""
+
+    claimed = False
+
+    def __init__(self, version: int) -> None:
+        self.version = version
 
 
 def is_inside(trail: Trail | None, run_id: str) -> bool:
@@ -57,13 +70,17 @@ def enter(run_id: str, wait: float, outer: Trail | None) -> Steps[Trail | None]:
     return trail
 
 
-def _claim(run_id: str, wait: float, workflow: Call | None) -> Steps[Record]:
+def _claim(
+    run_id: str, wait: float, workflow: Call | None, recovering: Recovering | None = None
+) -> Steps[Record]:
     """Return the run once it is ours, or as it is if it is a workflow that has finished."""
     id = identity.of_run(run_id)
     patience = Patience(wait)
     while True:
         found = yield from (calls.current(workflow) if workflow else load(id))
         record = found or Record(id, parent=RUNS, kind=RUN, run=run_id)
+        if recovering is not None and record.version != recovering.version:
+            raise Taken
         calls.check_kept(record)
         fields: dict[str, Any] = {}
         if workflow is not None:
@@ -82,7 +99,8 @@ def _claim(run_id: str, wait: float, workflow: Call | None) -> Steps[Record]:
                 )
             continue
         event = "its owner died" if record.state == RUNNING else ""
-        fields.update(owner=(yield Own()), attempts=record.attempts + 1)
+        fields.update(owner=(yield Own()), attempts=record.attempts + 1, awaits=(), refused=False)
+        fields["recoveries"] = record.recoveries + 1 if recovering else 0
         mine = record.to(RUNNING, (yield Now()), event, **fields)
         if (yield from (calls.store(workflow, mine) if workflow else save(mine))):
             return mine
@@ -138,11 +156,16 @@ def _release(
     else:
         state, event = FAILED, describe(error)
     try:
+        fields: dict[str, Any] = {"children": max(record.children, trail.rows), "result": result}
         if isinstance(error, Pause):
             yield from _add_unreached_questions(trail, error)
-        children = max(record.children, trail.rows)
+            fields["awaits"] = tuple(question.id for question in error.questions)
+        if state == FAILED:
+            fields["refused"] = yield from _was_refused(trail, error)
+        else:
+            fields["recoveries"] = 0
         state = state if result is None else DONE
-        yield from save(record.to(state, (yield Now()), event, children=children, result=result))
+        yield from save(record.to(state, (yield Now()), event, **fields))
     except (Unavailable, Corrupt) as lost:
         if error is None or isinstance(error, Pause):
             lost.result = outcome.value
@@ -151,18 +174,33 @@ def _release(
     return error
 
 
+def _was_refused(trail: Trail, ending: BaseException | None) -> Steps[bool]:
+    for call, errors in list(trail.caught.values()):
+        if ending is not None and contains(ending, errors[-1]):
+            entry = yield from load(call.id)
+            # Only a refusal leaves a failed effect with an idempotency key that is still unused.
+            if entry and (
+                entry.refused
+                or (entry.state == FAILED and entry.generation and entry.key_used is None)
+            ):
+                return True
+    return False
+
+
 def _add_unreached_questions(trail: Trail, pause: Pause) -> Steps[None]:
     for id in trail.asked_before:
         if id not in trail.questions:
             question = yield from load_known(id)
-            if question.state == WAITING:
+            if question.state == WAITING and not question.is_overdue((yield Now())):
                 pause.questions.append(view(question))
 
 
-def workflow(wait: float, call: Call) -> Steps[Any]:
+def workflow(wait: float, call: Call, recovering: Recovering | None = None) -> Steps[Any]:
     """Execute a workflow call, whose key is its run id."""
     assert call.key is not None
-    record = yield from _claim(call.key, wait, call)
+    record = yield from _claim(call.key, wait, call, recovering)
+    if recovering is not None:
+        recovering.claimed = True
     if record.state == DONE:
         return calls.replay(call, record)
     trail = yield from _open(record, call.trail)
@@ -185,6 +223,12 @@ def find_workflow(run_id: str) -> Steps[Record]:
     record = yield from load(identity.of_run(run_id))
     if record is None:
         raise Invalid(f"There is no run {run_id!r} in this journal. `resumable runs` lists them.")
+    check_rebuildable(record)
+    return record
+
+
+def check_rebuildable(record: Record) -> None:
+    run_id = record.run
     calls.check_kept(record)
     if not record.name:
         raise Invalid(
@@ -197,7 +241,6 @@ def find_workflow(run_id: str) -> Steps[Record]:
             f"{', '.join(record.omitted)}. Call {record.name} yourself, inside "
             f"`with resumable.run({run_id!r}):` if this is a branch."
         )
-    return record
 
 
 def join(call: Call) -> Steps[Any]:

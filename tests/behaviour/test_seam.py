@@ -71,8 +71,12 @@ def test_one_holder_at_a_time(go):
     with pytest.raises(Busy):
         open_session()
     go(first.close())
-    assert (first.is_new, open_session().is_new) == (True, False)
-    gc.collect()  # that one was abandoned
+
+    async def abandon():
+        return (await seam.open_session("app", "", run="t", wait=0)).is_new
+
+    assert (first.is_new, go(abandon())) == (True, False)
+    gc.collect()
     go(open_session().close())
 
 

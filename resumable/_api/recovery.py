@@ -1,0 +1,97 @@
+"""`recover`."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import logging
+from typing import TYPE_CHECKING
+
+from .._errors import Corrupt, Invalid, Paused, ResumableError
+from .._journal import scope
+from .._journal.driver import drive
+from .._protocol import recovery, runs, views
+from .._protocol.ops import load_known
+from .._protocol.records import Record
+from .._protocol.views import Entry
+from .run import declared_for, is_declared
+
+if TYPE_CHECKING:
+    from asyncio import Runner
+
+log = logging.getLogger("resumable")
+
+
+def recover() -> list[Entry]:
+    """Continue the workflows whose owner died, or whose questions were answered or expired.
+
+    Any number of workers may call this together, and each workflow is continued by one. It takes
+    the workflows that this process has imported, one at a time, and returns those it continued,
+    as they then stand. One that raises is logged, and tried by a later call after a backoff.
+    If one cannot be rebuilt or read, the others go first, and then that error is raised.
+    """
+    with contextlib.closing(Recovery()) as worker:
+        continued, errors = worker.sweep()
+    if errors:
+        errors[0].result = continued
+        raise errors[0]
+    return continued
+
+
+class Recovery:
+    """Keeps one event loop for all async workflows, whose clients may be bound to it."""
+
+    _runner: Runner | None = None
+
+    def close(self) -> None:
+        if self._runner is not None:
+            self._runner.close()
+
+    def sweep(self) -> tuple[list[Entry], list[ResumableError]]:
+        """What was continued, and why others could not be."""
+        context = contextvars.copy_context()
+        context.run(scope.SCOPE.set, None)  # these are no calls of a run that we may be in
+        return context.run(self._sweep)
+
+    def _sweep(self) -> tuple[list[Entry], list[ResumableError]]:
+        continued: list[Entry] = []
+        errors: list[ResumableError] = []
+        for run in drive(recovery.due(errors.append)):
+            try:
+                if is_declared(run) and self._continue(run):
+                    continued.append(views.view(drive(load_known(run.id))))
+            except (Invalid, Corrupt) as error:
+                errors.append(error)
+        return continued, errors
+
+    def _continue(self, run: Record) -> bool:
+        """False if another worker got there first."""
+        runs.check_rebuildable(run)
+        workflow = declared_for(run)
+        if workflow.is_async and scope.running_loop() is not None:
+            raise Invalid(
+                f"recover() cannot run the async workflow {run.name} from inside an event loop. "
+                "Use `await asyncio.to_thread(resumable.recover)`."
+            )
+        attempt = runs.Recovering(run.version)
+        try:
+            outcome = workflow.execute(workflow.resumed, run, attempt)
+            if workflow.is_async:
+                self._loop().run(outcome)
+        except Paused:
+            pass
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            if attempt.claimed:
+                log.exception("Recovering the %s failed.", run.label)
+            elif not isinstance(error, runs.Taken):
+                raise
+        return attempt.claimed
+
+    def _loop(self) -> Runner:
+        if self._runner is None:
+            import asyncio
+
+            self._runner = asyncio.Runner()
+        return self._runner

@@ -1,0 +1,45 @@
+"""Which workflows `recover` continues, and when."""
+
+from collections.abc import Callable
+
+from .._errors import Corrupt
+from .ops import Alive, Now, Scan, Steps, load_known
+from .records import FAILED, RUN, RUNNING, UNFINISHED, WAITING, Record, unseal
+from .rows import Row
+from .verify import survey
+
+_LONGEST_BACKOFF = 300
+_DEATHS_WITHOUT_BACKOFF = 2  # a deployment can kill a healthy workflow more than once
+
+
+def due(report: Callable[[Corrupt], object]) -> Steps[list[Record]]:
+    """The workflows to continue now, those with the fewest tries first."""
+    found: list[Record] = []
+
+    def note(row: Row) -> Steps[None]:
+        run = unseal(row)
+        if run.kind == RUN and run.name and (yield from _is_due(run)):
+            found.append(run)
+
+    yield from survey(note, Scan(flag=UNFINISHED), report)
+    return sorted(found, key=lambda run: (run.recoveries, run.updated))
+
+
+def _is_due(run: Record) -> Steps[bool]:
+    now = yield Now()
+    if run.state == RUNNING:
+        rested = _has_rested(run, run.recoveries - _DEATHS_WITHOUT_BACKOFF, now)
+        return rested and not (yield Alive(run.owner))
+    if run.state == FAILED:
+        # A failure that its own caller saw is that caller's to handle, and a refusal is final.
+        return run.recoveries > 0 and not run.refused and _has_rested(run, run.recoveries, now)
+    for id in run.awaits:
+        question = yield from load_known(id)
+        if question.state != WAITING or question.is_overdue(now):
+            return True
+    return False
+
+
+def _has_rested(run: Record, setbacks: int, now: float) -> bool:
+    delay: int = min(2 ** min(setbacks, 10), _LONGEST_BACKOFF) if setbacks > 0 else 0
+    return not 0 <= now - run.updated + 0.001 < delay  # a clock that went back delays nothing
