@@ -166,6 +166,13 @@ def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
         event = f"reconciled: not done; attempt {held.attempts + 1}"
         claimed, error, _ = yield from outcome_of(_intend(call, held, event, doubt=False))
         if error is None:
+            if claimed is None and (yield from load_known(held.id)).state != DONE:
+                # Claiming it again could go on for ever, while others take us for dead.
+                raise Busy(
+                    f"The {held.label} was taken over by another caller while reconcile ran. "
+                    "Call again for its result.",
+                    id=held.id,
+                )
             return claimed  # type: ignore[no-any-return]
     yield from _give_up(held.to(IN_DOUBT, (yield Now()), f"not reconciled: {describe(error)}"))
     throw(error)

@@ -10,6 +10,7 @@ import tenacity
 
 import resumable
 from resumable import DONE, NOT_DONE, Busy, Corrupt, InDoubt, Invalid, Unavailable, pending, resolve
+from resumable._journal.journal import Journal
 
 
 class Declined(Exception):
@@ -268,8 +269,6 @@ def test_a_second_caller_waits_and_never_replaces_a_slow_owner(effect, fired):
 
 @pytest.mark.parametrize("meanwhile", ["resolved", "repeated", "only doubted"])
 def test_an_owner_presumed_dead_overwrites_nothing(monkeypatch, meanwhile):
-    from resumable._journal.journal import Journal
-
     def elsewhere():
         with monkeypatch.context() as patch:
             patch.setattr(Journal, "alive", lambda self, owner: False)
@@ -402,3 +401,26 @@ def test_a_retry_does_not_wait_for_an_attempt_that_could_not_be_recorded(
         charge()
     assert fired == ["charge"]
     assert [entry.state for entry in resumable.pending()] == ["in_doubt"]
+
+
+def test_a_caller_that_is_taken_over_while_reconciling_gives_way(fired, monkeypatch):
+    def take_over(*_):
+        fired.append("asked")
+        if fired.count("asked") == 1:
+            with monkeypatch.context() as patch:
+                patch.setattr(Journal, "alive", lambda self, owner: False)
+                resumable.resolve(resumable.pending()[0].id, resumable.NOT_DONE)
+        return resumable.NOT_DONE
+
+    @resumable.effect(key="k", reconcile=take_over, settle=0)
+    def ship():
+        fired.append("ship")
+        if len(fired) == 1:
+            raise TimeoutError
+        return "shipped"
+
+    with pytest.raises(TimeoutError):
+        ship()
+    with pytest.raises(resumable.Busy, match="taken over"):
+        ship()
+    assert (ship(), fired) == ("shipped", ["ship", "asked", "ship"])

@@ -54,5 +54,6 @@ DEEP = {
     "fallback-deep": scenario(*[p.fallback] * 3, refusals=1, crashes=1, power_cuts=1),
     "checkout-deep": scenario(p.checkout, p.checkout, p.yes, cut_offs=1, crashes=1),
     "idempotent-deep": scenario(*[p.idempotent] * 3, crashes=1, cut_offs=1),
+    "reconciled-resolved-deep": scenario(*[p.reconciled] * 2, p.resolver, crashes=1, cut_offs=1),
     "approval-deep": scenario(p.approval, p.approval, p.yes, p.no, expiries=1, crashes=1),
 }
