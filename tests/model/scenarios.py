@@ -55,5 +55,6 @@ DEEP = {
     "checkout-deep": scenario(p.checkout, p.checkout, p.yes, cut_offs=1, crashes=1),
     "idempotent-deep": scenario(*[p.idempotent] * 3, crashes=1, cut_offs=1),
     "reconciled-resolved-deep": scenario(*[p.reconciled] * 2, p.resolver, crashes=1, cut_offs=1),
+    "reconciled-deep": scenario(*[p.reconciled] * 3, crashes=1, cut_offs=1),
     "approval-deep": scenario(p.approval, p.approval, p.yes, p.no, expiries=1, crashes=1),
 }
