@@ -1,17 +1,19 @@
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+import servers
 
 from resumable._protocol import records
 
 MODEL = (Path(__file__).parent / "entry.pml").read_text()
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("spin") and shutil.which("gcc")), reason="needs spin and gcc on the PATH"
-)
+
+@pytest.fixture(autouse=True)
+def _tools():
+    servers.program("spin")
+    servers.program("gcc")
 
 
 def search(folder, model, kind, *options):

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import servers
 
 APP = Path(__file__).with_name("app.py")
 
@@ -123,8 +124,9 @@ def shop(request):
 @pytest.fixture
 def new_journal(durable_journal):
     """Return the URL of another journal on the same backend, which does not exist yet."""
-    scheme, _, path = durable_journal.partition(":///")
-    assert scheme in ("sqlite", "diskcache"), f"say here how to get a new {scheme} journal"
+    if servers.is_server(durable_journal):
+        return partial(servers.fresh, durable_journal)
+    path = durable_journal.partition(":///")[2]
     numbers = itertools.count()
 
     def new():

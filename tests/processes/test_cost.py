@@ -1,12 +1,13 @@
 """The hot path: two commits and one fsync for each effect."""
 
 import re
-import shutil
 import subprocess
 
 import pytest
+import servers
 
 EFFECTS = 20
+on_files = pytest.mark.parametrize("durable_journal", ["sqlite", "diskcache"], indirect=True)
 
 
 @pytest.mark.parametrize("kind", ["plain", "idempotent", "reconciled"])
@@ -32,13 +33,11 @@ def test_two_commits_for_each_further_effect_of_a_run(worker):
 @pytest.fixture
 def traced(worker, tmp_path):
     """Run some code under strace, after a warm-up, and list its syncs and requests in order."""
-    if not shutil.which("strace"):
-        pytest.skip("counting fsync calls needs strace")
     log = tmp_path / "strace.log"
     calls = "fsync,fdatasync,sync_file_range,syncfs,sync,msync,write"
-    strace = ["strace", "-f", "-o", log, "-e", f"trace={calls}"]
+    strace = [servers.program("strace"), "-f", "-o", log, "-e", f"trace={calls}"]
     if subprocess.run([*strace, "true"], capture_output=True).returncode:
-        pytest.skip("this system does not let strace trace a process")
+        servers.missing("this system does not let strace trace a process")
 
     def trace(*codes):
         process = worker(under=strace)
@@ -52,11 +51,13 @@ def traced(worker, tmp_path):
     return trace
 
 
+@on_files
 def test_one_fsync_before_each_effect_and_none_on_replay(traced, shop):
     calls = [f"{shop}.plain('order{number}')" for number in range(EFFECTS)]
     assert traced(*calls, *calls) == ["sync", "request"] * EFFECTS
 
 
+@on_files
 def test_one_fsync_for_each_effect_of_a_run(traced):
     run = f"pay_often('A', {EFFECTS})"
     assert traced(run, run) == ["sync", "request"] * EFFECTS

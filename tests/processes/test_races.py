@@ -1,10 +1,12 @@
 """Many callers start together, and exactly one wins."""
 
 import pytest
+import servers
 
 import resumable
 
 ROUNDS = 40
+SERVER_ROUNDS = ROUNDS if servers.THOROUGH else 3
 CROWDS = pytest.mark.parametrize(
     ("processes", "threads"), [(16, 4), (1, 64)], ids=["16 processes of 4 threads", "64 threads"]
 )
@@ -24,12 +26,12 @@ def race(workers, threads, code):
 
 
 @pytest.fixture
-def rounds(crowd, new_journal, processes, threads):
+def rounds(crowd, durable_journal, new_journal, processes, threads):
     """Race the same workers again and again, each time on a journal that does not exist yet."""
 
     def play(function):
         workers = crowd(processes)
-        for number in range(ROUNDS):
+        for number in range(SERVER_ROUNDS if servers.is_server(durable_journal) else ROUNDS):
             url, order = new_journal(), f"order{number}"
             for one in workers:
                 one.call(f"resumable.configure({url!r})")

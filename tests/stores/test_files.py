@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import servers
 from stores.rows import ids, posix, put, write
 
 from resumable._errors import Corrupt, Invalid, Unavailable
@@ -37,7 +38,6 @@ def filled(disk):
     return disk
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_one_fsync_when_asked_and_none_otherwise(disk, spawn, tmp_path):
     code = """
         store = open_store(url)
@@ -50,7 +50,7 @@ def test_one_fsync_when_asked_and_none_otherwise(disk, spawn, tmp_path):
         say("MARK")
     """
     trace = tmp_path / "trace"
-    strace = ["strace", "-f", "-o", trace, "-e", "trace=fsync,fdatasync,write"]
+    strace = [servers.program("strace"), "-f", "-o", trace, "-e", "trace=fsync,fdatasync,write"]
     spawn(code, disk[0], under=strace).finish()
     steps = trace.read_text().split("MARK")[1:-1]
     assert [step.count("sync(") for step in steps] == [1, 0, 0, 1, 1, 0, 1]
