@@ -1,13 +1,17 @@
 """Settling a doubt, or ending a handled failure, by hand."""
 
+import logging
 from typing import Any
 
 from .._errors import Busy, Invalid
 from .._values import encode
+from . import identity
 from .calls import check_kept
 from .effects import Verdict, orphaned, with_new_key
-from .ops import Alive, Now, Steps, load_given, save
+from .ops import Alive, Now, Scan, Steps, each, load_given, save
 from .records import DONE, EFFECT, FAILED, FAILURE, LINKED, QUESTION, RUN, RUNNING, Record
+
+log = logging.getLogger("resumable")
 
 
 def resolve(id: str, verdict: Any) -> Steps[None]:
@@ -30,7 +34,24 @@ def resolve(id: str, verdict: Any) -> Steps[None]:
         elif (record.kind, record.state) == (EFFECT, RUNNING):
             yield from save(orphaned(record, now))
         elif (yield from save(_resolved(record, verdict, now), sync=True)):
+            if verdict is Verdict.NOT_DONE and record.kind == EFFECT:
+                yield from _warn_of_fallback(record)
             return
+
+
+def _warn_of_fallback(effect: Record) -> Steps[None]:
+    def check(sibling: Record) -> None:
+        if (sibling.kind, sibling.state, sibling.target) == (FAILURE, DONE, effect.id):
+            log.warning(
+                "Run %r caught the failure of %s and went on, perhaps to a fallback. Replaying "
+                "that run will now call %s as well.",
+                effect.run,
+                effect.name,
+                effect.name,
+            )
+
+    if effect.run is not None:
+        yield from each(check, Scan(parent=effect.parent or identity.of_run(effect.run)))
 
 
 def _resolved(record: Record, verdict: Any, now: float) -> Record:

@@ -53,7 +53,7 @@ def test_a_failure_that_ended_the_run_is_tried_again(primary, send):
         assert (send("a"), pay()) == ("a#1", "primary paid")
 
 
-def test_resolve_ends_it_and_the_fallback_is_no_longer_ahead(primary, send, fired):
+def test_resolve_ends_it_and_the_fallback_is_no_longer_ahead(primary, send, fired, caplog):
     pay = primary()
 
     def program(receipt="receipt"):
@@ -65,6 +65,7 @@ def test_resolve_ends_it_and_the_fallback_is_no_longer_ahead(primary, send, fire
 
     program()
     resolve(history("r")[0].id, NOT_DONE)
+    assert "will now call primary as well" in caplog.text
     assert program() == program() == ("primary paid", "receipt#4")
     with pytest.raises(resumable.Mismatch):
         program("drifted")
