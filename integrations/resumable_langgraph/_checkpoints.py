@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from resumable import Corrupt
 from resumable import _seam as seam
 
+from ._threads import Thread
 from ._values import key
 
 Seen = list[tuple[Any, bytes]]  # values with their serialized form
@@ -38,37 +39,47 @@ async def _read(thread: str, checkpoint_id: str) -> Mark | None:
     return found and Mark(*found)
 
 
-async def verified(thread: str, loop: Any, seen: Seen) -> Mark | None:
+async def verified(thread: Thread, loop: Any, seen: Seen) -> Mark | None:
     """The mark of the checkpoint that a loop has loaded. None if it was made without us."""
     checkpoint, parent = loop.checkpoint, loop.prev_checkpoint_config
     if not checkpoint["channel_versions"]:
         return None
-    mark = await _read(thread, checkpoint["id"])
+    mark = await _read(thread.id, checkpoint["id"])
     if mark is None and parent and loop.checkpoint_metadata.get("source") == "loop":
         # A kill came between the checkpoint and its note.
-        mark = await _read(thread, parent["configurable"]["checkpoint_id"])
+        mark = await _read(thread.id, parent["configurable"]["checkpoint_id"])
         return mark and mark._replace(sums={})
-    found = checksums(checkpoint, seen)
+    found = checksums(thread, checkpoint, seen)
     if mark and any(found.get(name, wanted) != wanted for name, wanted in mark.sums.items()):
         raise Corrupt(
-            f"Checkpoint {checkpoint['id']} of thread {thread!r} has changed since it was stored. "
-            "Restore it, or resume from an earlier one. To accept it as it is, call "
+            f"Checkpoint {checkpoint['id']} of thread {thread.id!r} has changed since it was "
+            "stored. Restore it, or resume from an earlier one. To accept it as it is, call "
             "graph.update_state(config, None)."
         )
     return mark
 
 
-def checksums(checkpoint: Any, seen: Seen) -> dict[str, str]:
+def checksums(thread: Thread, checkpoint: Any, seen: Seen) -> dict[str, str]:
     """One for the whole checkpoint, or one per channel, as the saver divides it."""
     for value, data in seen:
         if type(value) is dict and "channel_values" in value and "versions_seen" in value:
             return {_WHOLE: seam.checksum(data)}
     blobs = {id(value): data for value, data in seen}
+    if thread.storage.inlines_scalars:
+        values = checkpoint["channel_values"].values()
+        blobs |= {id(value): text.encode() for value in values if (text := _scalar_text(value))}
     return {
         name: seam.checksum(blobs[id(value)])
         for name, value in checkpoint["channel_values"].items()
         if id(value) in blobs
     }
+
+
+def _scalar_text(value: Any) -> str:
+    """Empty unless the value comes back from PostgreSQL's JSON as it went in."""
+    if type(value) is float:  # a larger one comes back as an int, and -0.0 as 0.0
+        return repr(value + 0.0) if abs(value) < 1e15 else ""
+    return repr(value) if value is None or type(value) in (str, int, bool) else ""
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Where LangGraph is wrapped."""
 
-import importlib.util
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,10 +52,14 @@ def hooks() -> Iterator[Hook]:
 
     delete = _threads.delete_thread
     yield _pair(f"{_SAVERS}memory:InMemorySaver.delete_thread", "", delete, "thread_id")[0]
-    if importlib.util.find_spec(f"{_SAVERS}sqlite"):
+    for module, saver in (("sqlite", "SqliteSaver"), ("postgres", "PostgresSaver")):
+        try:
+            importlib.import_module(_SAVERS + module)
+        except ImportError:  # it is missing, or its driver is, so no graph uses it
+            continue
         yield from _pair(
-            f"{_SAVERS}sqlite:SqliteSaver.delete_thread",
-            f"{_SAVERS}sqlite.aio:AsyncSqliteSaver.adelete_thread",
+            f"{_SAVERS}{module}:{saver}.delete_thread",
+            f"{_SAVERS}{module}.aio:Async{saver}.adelete_thread",
             delete,
             "thread_id",
         )

@@ -84,7 +84,7 @@ async def _load(wrapped: Any, run: Run) -> _checkpoints.Mark | None:
     loop._checkpointer_put_after_previous = (
         (lambda *a: seam.blocking(save(*a))) if blocking else save
     )
-    mark = await _checkpoints.verified(thread.id, loop, seen)
+    mark = await _checkpoints.verified(thread, loop, seen)
     run.sums = mark.sums if mark else {}
     return mark
 

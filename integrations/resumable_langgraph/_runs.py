@@ -104,7 +104,7 @@ class Run:
         with _checkpoints.watching() as seen:
             result = await seam.call(put, *args)
         kept = {k: v for k, v in self.sums.items() if k and k not in new_versions}
-        self.sums = kept | _checkpoints.checksums(checkpoint, seen)
+        self.sums = kept | _checkpoints.checksums(thread, checkpoint, seen)
         await _checkpoints.write(thread.id, checkpoint["id"], mark._replace(sums=self.sums))
         if first and not thread.base and not self.loop.is_nested:
             thread.base = "stored"  # if the thread is empty again, it was deleted

@@ -175,14 +175,18 @@ probe(
     fires="quote pay:yes",
 )
 
-_RACES: dict[str, Any] = {"threads": {"threads": 4}, "processes": {"processes": 4}}
-for _name, _racers in _RACES.items():
+_RACES: list[tuple[str, Any, Any]] = [
+    ("by threads", {"threads": 4}, invoke),
+    ("by processes", {"processes": 4}, invoke),
+    ("under ainvoke", {"processes": 2, "threads": 2}, ainvoke),
+]
+for _name, _racers, _call in _RACES:
     probe(
-        "CO", f"answer raced by {_name}", apps.two_approvals,
+        "CO", f"answer raced {_name}", apps.two_approvals,
         Life(ORDER, gives="pay?"),
         Life(YES, **_racers, may_raise=ResumableError, gives="pay:yes@2 ship?"),
         Life(NO, gives="pay:yes@2 ship:no@3"),
-        fires="pay:yes ship:no",
+        fires="pay:yes ship:no", call=_call,
     )
 probe(
     "CO", "agent's review raced", apps.reviewed_agent,

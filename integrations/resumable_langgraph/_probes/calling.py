@@ -130,4 +130,5 @@ async def ainvoke(app: Callable[..., Any], given: Any) -> str:
         _watch(saver, "aput_writes")
         config = {"configurable": {"thread_id": "order-1"}}
         result = await _compiled(app, saver).ainvoke(given, config, durability="sync")
-        return " ".join(result["receipts"])
+        questions = [f"{pause.value}?" for pause in result.get("__interrupt__", [])]
+        return " ".join(result["receipts"] + questions)
