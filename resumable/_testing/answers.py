@@ -41,8 +41,9 @@ def _play(program: Any, answers: Mapping[str, Any], /, *args: Any, **kwargs: Any
     while True:
         try:
             result = program(*args, **kwargs)
-        except Paused as paused:
-            script.answer(paused.questions)
+        except Exception as error:
+            if not script.answer_raised(error):
+                raise
             continue
         if inspect.isawaitable(result):  # a lambda around an async function
             return _await(script, functools.partial(program, *args, **kwargs), result)
@@ -60,8 +61,9 @@ async def _await(script: "_Script", again: Callable[[], Any], call: Awaitable[An
     while True:
         try:
             result = await call
-        except Paused as paused:
-            script.answer(paused.questions)
+        except Exception as error:
+            if not script.answer_raised(error):
+                raise
         else:
             if not script.answer_left_open():
                 return result
@@ -74,16 +76,19 @@ class _Script:
     def __init__(self, answers: Mapping[str, Any]) -> None:
         self._answers = answers
         self._pauses = 0
-        self._earlier = {question.id: _run_version(question) for question in open_questions()}
+        self._left_open = watch_questions()
+
+    def answer_raised(self, error: Exception) -> bool:
+        return self._answer(list({one.id: one for one in _paused_at(error)}.values()))
 
     def answer_left_open(self) -> bool:
-        """A framework pauses by returning. Runs that the program did not enter are left alone."""
-        asked = [one for one in open_questions() if self._earlier.get(one.id) != _run_version(one)]
-        if asked:
-            self.answer(asked)
-        return bool(asked)
+        """A framework pauses by returning."""
+        return self._answer(self._left_open())
 
-    def answer(self, questions: list[Entry]) -> None:
+    def _answer(self, questions: list[Entry]) -> bool:
+        """Whether there was anything to answer."""
+        if not questions:
+            return False
         self._pauses += 1
         if self._pauses > MOST_PAUSES:
             raise AssertionError(
@@ -93,6 +98,7 @@ class _Script:
             )
         for question, value in [(question, self._value(question)) for question in questions]:
             answer(question.id, value, by="script")
+        return True
 
     def _value(self, question: Entry) -> Any:
         short = question.name.rpartition(".")[2]
@@ -106,7 +112,23 @@ class _Script:
         ) from None
 
 
-def open_questions() -> list[Entry]:
+def _paused_at(error: BaseException | None) -> list[Entry]:
+    """The questions of a pause, even a wrapped one, unless a real error comes with it."""
+    if isinstance(error, Paused):
+        return error.questions
+    if isinstance(error, BaseExceptionGroup):
+        each = [_paused_at(one) for one in error.exceptions]
+        return [question for questions in each for question in questions] if all(each) else []
+    return [] if error is None or error.__cause__ is error else _paused_at(error.__cause__)
+
+
+def watch_questions() -> Callable[[], list[Entry]]:
+    """Gives a function that lists the open questions of the runs entered from now on."""
+    earlier = {question.id: _run_version(question) for question in _open_questions()}
+    return lambda: [one for one in _open_questions() if earlier.get(one.id) != _run_version(one)]
+
+
+def _open_questions() -> list[Entry]:
     return [entry for entry in pending() if entry.kind == QUESTION]
 
 

@@ -1,7 +1,8 @@
 """Killing a program at each of its crash points in turn, and judging what is left."""
 
+import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Generator
 from typing import NamedTuple
 
 from .._api.entries import pending
@@ -9,7 +10,7 @@ from .._errors import Invalid
 from .._journal import journal as journals
 from .._protocol.records import IN_DOUBT
 from . import child
-from .answers import listed, open_questions
+from .answers import listed, watch_questions
 from .child import SCRIPT_ANSWERS, SETTLE_DOUBT, Execution, Job
 from .journals import only_journal, temporary_journal
 
@@ -35,7 +36,7 @@ def crash_sweep(
     Each of the three may be async. `setup` and `check` run in this process, on that journal.
 
     Raises `AssertionError`, naming the first crash point at which `check` raises or returns
-    False, or the program raises, pauses, hangs or stops in doubt.
+    a false value other than None, or the program raises, pauses, hangs or stops in doubt.
     """
     __tracebackhide__ = True
     sweep = _Sweep(program, check, (lambda: None) if setup is None else setup)
@@ -67,6 +68,7 @@ class _Sweep(NamedTuple):
         with temporary_journal() as url, only_journal(url):
             _ = journals.current().store  # opened here, so that no fork has to import it
             child.call(self.setup)
+            left_open = watch_questions()
             first = last = child.execute(Job(self.program, url, point))
             if first.killed:
                 last = child.execute(Job(self.program, url, unsent=first.unsent))
@@ -78,7 +80,7 @@ class _Sweep(NamedTuple):
                 raise AssertionError(
                     f"The program made no journal write, so it has no crash point. {advice}"
                 )
-            if questions := open_questions():
+            if questions := left_open():
                 raise AssertionError(
                     f"{when} the program paused at {listed(questions)}. {SCRIPT_ANSWERS}"
                 )
@@ -91,10 +93,16 @@ class _Sweep(NamedTuple):
             hint += f" The program left {', '.join(doubts)} in doubt. {SETTLE_DOUBT}"
         try:
             verdict = child.call(self.check)
+            passed = verdict is None or bool(verdict)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # pytest's own failures are no Exception
             told = f"{type(error).__name__}: {error}"
             raise AssertionError(f"{when} check() failed.{hint}\n\n{told}") from error
-        if verdict is False:
-            raise AssertionError(f"{when} check() returned False.{hint}")
+        if inspect.isroutine(verdict) or isinstance(verdict, Generator | AsyncGenerator):
+            raise Invalid(
+                f"check() returned {verdict!r:.80}, which has not run, so nothing was checked. "
+                "Make it assert, or return True or False."
+            )
+        if not passed:
+            raise AssertionError(f"{when} check() returned {verdict!r:.80}.{hint}")

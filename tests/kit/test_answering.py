@@ -41,6 +41,32 @@ def test_async_questions_asked_together(through_lambda):
     assert asyncio.run(scripted()) == [2, 4]
 
 
+def test_pauses_from_a_task_group():
+    @workflow(id="review-{order}")
+    async def review(order):
+        return approve(order)
+
+    async def program():
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(review(order)) for order in "ab"]
+        return [task.result() for task in tasks]
+
+    assert asyncio.run(answering(program, {"approve": True})()) == [True, True]
+
+
+def test_a_wrapped_pause_is_answered_unless_an_error_comes_with_it():
+    def program(order, *errors):
+        try:
+            return checkout(order)
+        except resumable.Paused as paused:
+            raise RuntimeError("wrapped") from ExceptionGroup("all", [paused, *errors])
+
+    assert answering(program, {"approve": True})("a") is True
+    with pytest.raises(RuntimeError, match="wrapped"):
+        answering(program, {"approve": True})("b", KeyError())
+    assert [question.run for question in resumable.pending()] == ["checkout-b"]
+
+
 def test_an_uncovered_question_is_named_and_stays_open():
     with pytest.raises(AssertionError, match=r"no answer to approve \('Charge a\?'\).*'aprove'"):
         answering(checkout, {"aprove": True})("a")

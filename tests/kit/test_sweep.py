@@ -159,6 +159,8 @@ def test_concurrent_threads(ledger):
     ("program", "check", "expected"),
     [
         (in_run(), lambda: False, r"With no crash, check\(\) returned False.*child process"),
+        (in_run(), list, r"check\(\) returned \[\]"),
+        (in_run(), lambda: 0, r"check\(\) returned 0"),
         (in_run(), lambda: pytest.fail("no good"), "With no crash, check.*no good"),
         (in_run(lambda: 1 / 0), bool, "raised ZeroDivisionError.*Traceback.*test_sweep.py"),
         (in_run(lambda: os._exit(3)), bool, "ended with status 3"),
@@ -170,6 +172,24 @@ def test_concurrent_threads(ledger):
 def test_the_first_run_is_judged(program, check, expected):
     with pytest.raises(AssertionError, match=f"(?s){expected}"):
         crash_sweep(program, check=check)
+
+
+@pytest.mark.parametrize("check", [lambda: in_run, lambda: (line == "a" for line in "b")])
+def test_a_check_that_never_ran_is_refused(check):
+    with pytest.raises(resumable.Invalid, match="nothing was checked"):
+        crash_sweep(in_run(), check=check)
+
+
+def test_a_question_from_setup_counts_only_if_the_program_stops_at_it():
+    approve = resumable.interrupt(lambda: "ok?")
+
+    def ask():
+        with contextlib.suppress(resumable.Paused), resumable.run("other"):
+            approve()
+
+    crash_sweep(in_run(), setup=ask, check=resumable.pending)
+    with pytest.raises(AssertionError, match="paused at"):
+        crash_sweep(ask, setup=ask, check=resumable.pending)
 
 
 def test_what_is_not_a_function_is_refused():
