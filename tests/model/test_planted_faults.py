@@ -124,6 +124,13 @@ FAULTS = {
         "try:\n        return unseal(row)\n    except Exception:\n"
         "        return Record(id, row.version, kind='effect', state='failed')",
     ),
+    "a write goes round the transition table": (
+        "CV",
+        "plain-crashes",
+        effects._intend,
+        "    return intent if ",
+        "    intent = intent._replace(state=IN_DOUBT)\n    return intent if ",
+    ),
     "answers are not checked": (
         "CV",
         "approval-answers",
@@ -165,6 +172,13 @@ FAULTS = {
         failures._record,
         "trail.guard)",
         "None)",
+    ),
+    "a write depends on something outside the journal": (
+        "RD",
+        "plain-crashes",
+        effects._intend,
+        "now = yield Now()",
+        "now = (yield Now()) + __import__('time').perf_counter_ns()",
     ),
     "a dead owner keeps its run": (
         "progress",
