@@ -1,17 +1,14 @@
-"""The journal in use, and the callers of this process that hold entries in it."""
+"""The journal in use."""
 
-import itertools
 import os
 import threading
 from collections.abc import Hashable
 from typing import Any
 
-from . import location
+from . import holders, location
 from .store import Store
 
-_processes: set[str] = set()  # this process's tokens, one for each journal
-_holders: set[str] = set()  # an entry owned by this process but by none of these was abandoned
-_serials = itertools.count()
+let_go = holders.let_go
 
 
 class Journal:
@@ -38,28 +35,20 @@ class Journal:
 
     def hold(self) -> str:
         """Return an owner token that is alive until `let_go`, or until this process dies."""
-        if self.process is None:
-            self.process = self.store.process()
-        owner = f"{self.process}/{next(_serials):x}"
-        _holders.add(owner)
-        _processes.add(self.process)
-        return owner
+        self.process = self.store.process()  # it changes when a lease has lapsed
+        return holders.hold(self.process)
 
     def alive(self, owner: str | None) -> bool:
-        process = (owner or "").partition("/")[0]
-        if process in _processes:
-            return owner in _holders
-        return bool(process) and self.store.alive(process)
+        if not owner:
+            return False
+        here = holders.holds(owner)
+        return self.store.holds(owner) if here is None else here
 
     def reopened(self) -> "Journal":
         """The same journal for a forked child, which must not use its parent's connections."""
         journal = Journal(self.url, **self._options)
         journal.names = self.names
         return journal
-
-
-def let_go(owner: str) -> None:
-    _holders.discard(owner)
 
 
 _configured: Journal | None = None
@@ -90,8 +79,6 @@ def current() -> Journal:
 
 def _after_fork() -> None:
     global _configured
-    _holders.clear()
-    _processes.clear()
     _configured = _configured and _configured.reopened()
     _implied.update({url: journal.reopened() for url, journal in _implied.items()})
 

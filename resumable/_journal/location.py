@@ -3,14 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from .._errors import Invalid, Unavailable
 from .store import Store
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(.*)", re.DOTALL)  # one letter is a Windows drive
-_FORMS = "Use a path, sqlite:///relative.db, sqlite:////absolute.db, diskcache:///dir or memory://."
+_FORMS = (
+    "Use a path, sqlite:///relative.db, sqlite:////absolute.db, diskcache:///dir, "
+    "postgresql://host/database, redis://host or memory://."
+)
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile")
 _ROOT_MARKERS = (".resumable", ".git", ".hg", *_PROJECT_FILES)
 
@@ -45,7 +50,7 @@ def default_url() -> str:
 def open_store(url: str, *, create: bool = True, announce: bool = False) -> Store:
     """Open the journal. Without `create` it must exist; with `announce`, creating it is logged."""
     name, _, rest = normalize(url).partition("://")
-    return _SCHEMES[name].open(rest.removeprefix("/"), create, announce)
+    return _SCHEMES[name].open(rest, create, announce)
 
 
 def _absolute(path: str) -> str:
@@ -84,23 +89,54 @@ def _memory_url(name: str, rest: str) -> str:
     return ""
 
 
+def _server_url(name: str, rest: str) -> str:
+    from .address import Address
+
+    Address(name, rest)
+    return rest.removeprefix("//")
+
+
+@contextmanager
+def _needing(package: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if error.name not in (package, None):  # psycopg names nothing when it lacks libpq
+            raise
+        raise Unavailable(
+            f"This journal needs the {package} package. In resumable's source folder, "
+            f'run: pip install ".[{extra}]"'
+        ) from None
+
+
 def _open_sqlite(path: str, create: bool, announce: bool) -> Store:
     from .sqlite import SQLiteStore
 
-    return SQLiteStore(path, create=create, announce=announce)
+    return SQLiteStore(path[1:], create=create, announce=announce)
 
 
 def _open_diskcache(path: str, create: bool, announce: bool) -> Store:
-    try:
+    with _needing("diskcache", "diskcache"):
         from .diskcache import DiskcacheStore
-    except ModuleNotFoundError as error:
-        if error.name != "diskcache":
-            raise
-        raise Unavailable(
-            "A diskcache:// journal needs the diskcache package. In resumable's source folder, "
-            'run: pip install ".[diskcache]"'
-        ) from None
-    return DiskcacheStore(path, create=create, announce=announce)
+    return DiskcacheStore(path[1:], create=create, announce=announce)
+
+
+def _open_postgres(rest: str, create: bool, announce: bool) -> Store:
+    from .address import Address
+    from .fleet import FleetStore
+
+    with _needing("psycopg", "postgres"):
+        from .postgres import PostgresLink
+    return FleetStore(Address("postgresql", f"//{rest}"), PostgresLink, create=create)
+
+
+def _open_redis(scheme: str, rest: str, create: bool, announce: bool) -> Store:
+    from .address import Address
+    from .fleet import FleetStore
+
+    with _needing("redis", "redis"):
+        from .redis import RedisLink
+    return FleetStore(Address(scheme, f"//{rest}"), RedisLink, create=create)
 
 
 def _open_memory(path: str, create: bool, announce: bool) -> Store:
@@ -122,6 +158,10 @@ class _Scheme(NamedTuple):
 _SCHEMES = {
     "sqlite": _Scheme(_file_url, _open_sqlite),
     "diskcache": _Scheme(_file_url, _open_diskcache),
+    "postgresql": _Scheme(_server_url, _open_postgres),
+    "postgres": _Scheme(_server_url, _open_postgres),
+    "redis": _Scheme(_server_url, partial(_open_redis, "redis")),
+    "rediss": _Scheme(_server_url, partial(_open_redis, "rediss")),
     "memory": _Scheme(_memory_url, _open_memory),
 }
 

@@ -38,14 +38,22 @@ class Store(ABC):
 
     @abstractmethod
     def process(self) -> str:
-        """Return a short token, with no "/", for which `alive` holds until this process ends."""
+        """Return a short token, with no "/", for which `alive` holds until this process ends.
+
+        On a server it holds until its lease lapses, and then there is a new one. Only the first
+        call may do I/O.
+        """
 
     @abstractmethod
     def alive(self, process: str) -> bool:
         """Whether the process with that token still exists. A stopped or busy one does."""
 
+    def holds(self, owner: str) -> bool:
+        """Whether the caller "process/serial" of another process may still be there."""
+        return self.alive(owner.partition("/")[0])
+
     def now(self) -> float:
-        """Seconds since the epoch, on the clock that the journal's users share."""
+        """Seconds since the epoch, on the clock that the journal's users share. It does no I/O."""
         return time.time()
 
     @abstractmethod

@@ -1,0 +1,169 @@
+-- One journal in the schema {ns}. Each request is one call of a function below: a round trip and
+-- a transaction of its own, with no session state. Text is bytea: it sorts bytewise and holds NUL.
+
+CREATE TABLE {ns}.journal (format integer NOT NULL, id text NOT NULL);
+
+CREATE TABLE {ns}.entries (
+    id bytea PRIMARY KEY,
+    version bigint NOT NULL,
+    parent bytea NOT NULL,
+    flag bytea NOT NULL,
+    data bytea NOT NULL
+);
+CREATE INDEX ON {ns}.entries (parent, id);
+CREATE INDEX ON {ns}.entries (flag, id) WHERE flag <> '';
+
+CREATE TABLE {ns}.leases (
+    process text PRIMARY KEY,
+    term bigint NOT NULL,
+    expires timestamptz NOT NULL,
+    lapsed boolean NOT NULL,
+    note text NOT NULL
+);
+
+CREATE TABLE {ns}.receipts (
+    sender text PRIMARY KEY,
+    serial bigint NOT NULL,
+    verdict integer NOT NULL,
+    used timestamptz NOT NULL
+);
+
+-- Behind a pooler, any request may reach another server than the last one did.
+CREATE FUNCTION {ns}.admit(ours text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RAISE read_only_sql_transaction;
+    END IF;
+    PERFORM FROM {ns}.journal WHERE id = ours AND format = {format};
+    IF NOT FOUND THEN
+        RAISE undefined_table;
+    END IF;
+    RETURN true;
+END $$;
+
+-- Plans are cached, perhaps while the tables are tiny, so the settings hold them to the indexes.
+CREATE FUNCTION {ns}.read(ours text, wanted bytea) RETURNS SETOF {ns}.entries
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    admitted boolean := {ns}.admit(ours);
+BEGIN
+    RETURN QUERY SELECT * FROM {ns}.entries WHERE id = wanted;
+END $$;
+
+CREATE FUNCTION {ns}.scan(ours text, of_parent bytea, of_flag bytea, after bytea, most bigint)
+RETURNS SETOF {ns}.entries
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    admitted boolean := {ns}.admit(ours);
+BEGIN
+    -- With "=" the planner could walk the primary key and filter.
+    IF of_flag IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM {ns}.entries
+        WHERE (flag, id) > (of_flag, after) AND flag <= of_flag AND flag <> ''
+        ORDER BY flag, id LIMIT most;
+    ELSIF of_parent IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM {ns}.entries
+        WHERE (parent, id) > (of_parent, after) AND parent <= of_parent
+        ORDER BY parent, id LIMIT most;
+    ELSE
+        RETURN QUERY SELECT * FROM {ns}.entries WHERE id > after ORDER BY id LIMIT most;
+    END IF;
+END $$;
+
+-- Returns 0 if a version differs, 1 if applied, 2 if the lease has lapsed. A write whose version
+-- is 0 only checks. Advisory locks cover absent rows too; the caller has put them in order.
+CREATE FUNCTION {ns}.commit(
+    ours text, from_sender text, its_serial bigint, by_process text, in_term bigint, sync boolean,
+    locks bigint[], exclusive boolean[],
+    ids bytea[], expected bigint[], versions bigint[], parents bytea[], flags bytea[], texts bytea[]
+) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET lock_timeout = '10s' AS $$
+DECLARE
+    admitted boolean := {ns}.admit(ours);
+    outcome integer := 1;
+    stored bigint;
+    ignored text;
+BEGIN
+    FOR i IN 1 .. cardinality(locks) LOOP
+        ignored := CASE WHEN exclusive[i] THEN pg_advisory_xact_lock(locks[i])
+            ELSE pg_advisory_xact_lock_shared(locks[i]) END;
+    END LOOP;
+    FOR i IN 1 .. cardinality(ids) LOOP
+        SELECT version INTO stored FROM {ns}.entries WHERE id = ids[i];
+        IF coalesce(stored, 0) <> expected[i] THEN
+            outcome := 0;
+            EXIT;
+        END IF;
+    END LOOP;
+    IF outcome = 1 AND by_process IS NOT NULL THEN
+        PERFORM FROM {ns}.leases WHERE process = by_process AND term = in_term
+            AND NOT lapsed AND expires > clock_timestamp();
+        IF NOT FOUND THEN
+            outcome := 2;
+        END IF;
+    END IF;
+
+    -- This waits for another try of the same batch that is still under way.
+    INSERT INTO {ns}.receipts AS last VALUES (from_sender, its_serial, outcome, now())
+    ON CONFLICT (sender) DO UPDATE SET serial = its_serial, verdict = outcome, used = now()
+    WHERE last.serial < its_serial;
+    IF NOT FOUND THEN
+        UPDATE {ns}.receipts SET used = now() WHERE sender = from_sender AND serial = its_serial
+        RETURNING verdict INTO outcome;
+    ELSIF outcome = 1 THEN
+        FOR i IN 1 .. cardinality(ids) LOOP
+            CONTINUE WHEN versions[i] = 0;
+            IF expected[i] = 0 THEN
+                INSERT INTO {ns}.entries VALUES (ids[i], versions[i], parents[i], flags[i], texts[i]);
+            ELSE
+                UPDATE {ns}.entries SET version = versions[i], flag = flags[i], data = texts[i]
+                WHERE id = ids[i];
+            END IF;
+        END LOOP;
+    END IF;
+
+    IF NOT sync OR outcome <> 1 THEN
+        ignored := set_config('synchronous_commit', 'off', true);
+    ELSIF current_setting('synchronous_commit') = 'off' THEN
+        ignored := set_config('synchronous_commit', 'on', true);
+    END IF;
+    RETURN coalesce(outcome, 0);
+END $$;
+
+-- A renewal is synced: if a crash took it back, a process would trust a lease it no longer has.
+CREATE FUNCTION {ns}.renew(
+    ours text, of_process text, its_term bigint, seconds float8, its_note text, first boolean
+) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    admitted boolean := {ns}.admit(ours);
+    span interval := make_interval(secs => seconds);
+    forgotten timestamptz := now() - make_interval(secs => {kept});
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    IF first THEN
+        DELETE FROM {ns}.leases WHERE process IN
+            (SELECT process FROM {ns}.leases WHERE expires < forgotten FOR UPDATE SKIP LOCKED);
+        DELETE FROM {ns}.receipts WHERE sender IN
+            (SELECT sender FROM {ns}.receipts WHERE used < forgotten FOR UPDATE SKIP LOCKED);
+        INSERT INTO {ns}.leases VALUES (of_process, 0, now(), true, its_note) ON CONFLICT DO NOTHING;
+    END IF;
+    UPDATE {ns}.leases
+    SET term = its_term, expires = clock_timestamp() + span, lapsed = false, note = its_note
+    WHERE process = of_process AND (
+        first AND term < its_term OR term = its_term AND NOT lapsed AND expires > clock_timestamp()
+    );
+    RETURN FOUND;
+END $$;
+
+CREATE FUNCTION {ns}.lease(ours text, of_process text) RETURNS SETOF {ns}.leases
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    admitted boolean := {ns}.admit(ours);
+BEGIN
+    UPDATE {ns}.leases SET lapsed = true
+    WHERE process = of_process AND NOT lapsed AND expires <= clock_timestamp();
+    RETURN QUERY SELECT * FROM {ns}.leases WHERE process = of_process;
+END $$;
