@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 PATIENCE = 30.0  # seconds to wait for a writer that does not let go
 
+STAMP_SIZE = 16
+
 # Locked bytes lie past the file's content, because Windows forbids reading them. Every release
 # must agree on these offsets.
 _QUEUE, _WRITE, PROBE, FIRST_PROCESS = range(1024, 1028)
@@ -88,10 +90,23 @@ class LockFile:
     __del__ = close
 
     def stamp(self) -> bytes:
-        """Return the file's content, which names the journal once it has been set up."""
+        """Return the file's first bytes, which name the journal once it has been set up."""
+        return self._read(0, STAMP_SIZE)
+
+    def rows_synced(self) -> int:
+        """Return how many rows the journal is known to have held on disk."""
+        return int.from_bytes(self._read(STAMP_SIZE, 8))
+
+    def set_rows_synced(self, rows: int) -> None:
+        """This is not synced itself: if it is lost, it is only too low."""
+        with self.mutex, contextlib.suppress(OSError):
+            os.lseek(self.fd, STAMP_SIZE, os.SEEK_SET)
+            os.write(self.fd, rows.to_bytes(8))
+
+    def _read(self, offset: int, size: int) -> bytes:
         with self.mutex:
-            os.lseek(self.fd, 0, os.SEEK_SET)
-            return os.read(self.fd, 64)
+            os.lseek(self.fd, offset, os.SEEK_SET)
+            return os.read(self.fd, size)
 
     def set_stamp(self, stamp: bytes) -> None:
         with self.mutex:

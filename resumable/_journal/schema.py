@@ -154,7 +154,7 @@ def _set_up(path: str, layout: Layout, lock: locks.LockFile) -> bool:
     if version < len(layout.migrations) or not lock.stamp():
         _migrate(path, layout, version)
     if not lock.stamp():
-        lock.set_stamp(os.urandom(8).hex().encode())
+        lock.set_stamp(os.urandom(locks.STAMP_SIZE // 2).hex().encode())
         _sync_folder(os.path.dirname(path))
     return not version
 

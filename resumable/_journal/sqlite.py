@@ -6,7 +6,7 @@ import sqlite3
 import weakref
 from collections.abc import Sequence
 
-from .._errors import Unavailable
+from .._errors import Corrupt, Unavailable
 from .._protocol.rows import ABSENT, Row, Write
 from . import liveness, schema
 from .connection import FAILURES, Connection, damaged, explain
@@ -47,6 +47,7 @@ class SQLiteStore(Store):
         # Reads share the writer's connection, whose cache is warm, unless a commit is using it.
         self._main, self._spare = Connection(path), Connection(path)
         self._committing = self._closed = False
+        self._inserted = 0  # the number of the last row that this transaction added
         for connection in (self._main, self._spare):
             weakref.finalize(self, connection.close, wait=False)
         try:
@@ -113,6 +114,7 @@ class SQLiteStore(Store):
             db.execute(f"PRAGMA {pragma}").fetchall()
         schema.use_wal(self._path, db)
         self._check_version(db)
+        self._check_nothing_lost(db)
         connection.log = io.FileIO(self._path + "-wal")
         return db
 
@@ -144,7 +146,7 @@ class SQLiteStore(Store):
                 db.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
                 main.sync = sync
             try:
-                self._committing = True
+                self._committing, self._inserted = True, 0
                 db.execute("BEGIN IMMEDIATE")
                 version = self._check_version(db)
                 # No loop statement here: Python 3.13.0 skips `finally` and `with` if a signal
@@ -155,6 +157,8 @@ class SQLiteStore(Store):
                     # SQLite syncs only if something changed, but earlier commits count on it.
                     db.execute(f"PRAGMA user_version = {version}")
                 db.execute("COMMIT")
+                if sync and self._inserted:
+                    self._lock.set_rows_synced(self._inserted)
                 return True
             finally:
                 self._committing = False
@@ -168,7 +172,7 @@ class SQLiteStore(Store):
             change = (row.version, row.flag, row.data, id, expected)
             return db.execute(self._update, change).rowcount == 1
         try:
-            db.execute(self._insert, row)
+            self._inserted = db.execute(self._insert, row).lastrowid or 0
         except sqlite3.IntegrityError:
             if self._stored_version(db, id) == ABSENT:
                 raise damaged(self._path, f"row {id} exists but cannot be read") from None
@@ -184,6 +188,18 @@ class SQLiteStore(Store):
         version: int = db.execute("PRAGMA user_version").fetchall()[0][0]
         schema.check_version(self._path, self._layout, version)
         return version
+
+    def _check_nothing_lost(self, db: sqlite3.Connection) -> None:
+        """SQLite takes a damaged frame for the end of its log, and drops the rest in silence."""
+        expected = self._lock.rows_synced()
+        found = db.execute(f"SELECT max(rowid) FROM {self._layout.table}").fetchall()[0][0] or 0
+        if found < expected:
+            raise Corrupt(
+                f"The journal {self._path} is damaged or out of date: it has lost its last "
+                f"{expected - found} entries or more, whose effects could fire again. Put back its "
+                "-wal file if that was removed. Otherwise check with your providers what fired, "
+                f"stop every program that uses it, and delete {self._lock.path} to go on."
+            )
 
     def _check_journal(self) -> None:
         """Writing to a deleted file succeeds, and nobody would ever read it."""

@@ -67,7 +67,9 @@ class Trial:
         changed = {one for one, right in zip(found, self.expected, strict=True) if one != right}
         if not changed:
             return "right"
-        return "refused" if changed <= {Corrupt, Unavailable} else f"wrong: {changed}"
+        # A log cut after the last intent loses that effect's result, as a power cut would.
+        clear = {Corrupt, Unavailable, *([resumable.InDoubt] if suffix == "-wal" else [])}
+        return "refused" if changed <= clear else f"wrong: {changed}"
 
 
 @pytest.fixture
@@ -120,8 +122,7 @@ def test_damage_to_files_that_hold_no_records_changes_nothing(trial, suffix):
         assert trial.verdict(damaged, suffix) == "right"
 
 
-@pytest.mark.xfail(strict=True, reason="SQLite takes a damaged frame for the end of its log")
 def test_damage_to_the_log_that_a_crash_left(trial):
     content = trial.path.with_name(trial.path.name + "-wal").read_bytes()
-    offsets = random.Random(0).sample(range(len(content)), TRIALS // 15)
+    offsets = random.Random(0).sample(range(len(content)), TRIALS // 3)
     check({offset: trial.verdict(flipped(content, offset, 0), "-wal") for offset in offsets})
