@@ -1,11 +1,13 @@
+import contextlib
 import os
 
 import pytest
 import servers
 
 import resumable
+from resumable._journal import location
 
-BACKENDS = ["sqlite", "diskcache", "memory"]
+BACKENDS = ["sqlite", "diskcache", "memory", "postgresql", "redis"]
 DURABLE = [name for name in BACKENDS if name != "memory"]
 
 
@@ -36,12 +38,29 @@ def redis_server():
         yield server
 
 
+@pytest.fixture
+def _closing_stores(monkeypatch):
+    """Close what the test opened, so that connections to the shared servers do not pile up."""
+    open_store = location.open_store
+    with contextlib.ExitStack() as stack:
+
+        def open_until_the_end(*args, **how):
+            return stack.enter_context(contextlib.closing(open_store(*args, **how)))
+
+        monkeypatch.setattr(location, "open_store", open_until_the_end)
+        yield
+
+
 def use_backend(request, tmp_path):
-    url = {
-        "sqlite": f"sqlite:///{tmp_path / 'journal.db'}",
-        "diskcache": f"diskcache:///{tmp_path / 'cache'}",
-        "memory": "memory://",
-    }[request.param]
+    if fixture := servers.FIXTURES.get(request.param):
+        url = servers.fresh(request.getfixturevalue(fixture).url)
+        request.getfixturevalue("_closing_stores")
+    else:
+        url = {
+            "sqlite": f"sqlite:///{tmp_path / 'journal.db'}",
+            "diskcache": f"diskcache:///{tmp_path / 'cache'}",
+            "memory": "memory://",
+        }[request.param]
     os.environ["RESUMABLE_URL"] = url  # restored by _own_journal
     resumable.configure(url)
     return url

@@ -192,7 +192,7 @@ def _processes():
 
 class Postgres(Server):
     executable = "postgres"
-    drivers = ("psycopg", "psycopg_pool")
+    drivers = ("psycopg",)
     ready = "database system is ready to accept"
     quit_signal = "QUIT"  # ends its children and frees its shared memory
 

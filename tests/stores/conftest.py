@@ -1,4 +1,4 @@
-"""A backend joins the suite by adding its URL to `shared_url`'s and `url`'s parameters."""
+"""A backend joins the suite by way of `SHARED`."""
 
 import contextlib
 import subprocess
@@ -6,11 +6,12 @@ import sys
 import textwrap
 
 import pytest
+import servers
 
 from resumable._journal.location import open_store
 
 ON_DISK = ["sqlite", "diskcache"]
-SHARED = [*ON_DISK]  # reachable from other processes
+SHARED = [*ON_DISK, *servers.FIXTURES]  # reachable from other processes
 
 PRELUDE = """
 import os, signal, sys, threading, time
@@ -32,18 +33,21 @@ def say(*words):
 """
 
 
-def _url(backend, folder):
+def _url(request, folder):
+    backend = request.param
+    if backend in servers.FIXTURES:
+        return servers.fresh(request.getfixturevalue(servers.FIXTURES[backend]).url)
     return "memory://" if backend == "memory" else f"{backend}:///{folder / 'state' / 'journal'}"
 
 
 @pytest.fixture(params=["memory", *SHARED])
 def url(request, tmp_path):
-    return _url(request.param, tmp_path)
+    return _url(request, tmp_path)
 
 
 @pytest.fixture(params=SHARED)
 def shared_url(request, tmp_path):
-    return _url(request.param, tmp_path)
+    return _url(request, tmp_path)
 
 
 @pytest.fixture(params=ON_DISK)
@@ -52,7 +56,7 @@ def disk(request, tmp_path):
     path = tmp_path / "state" / "journal"
     if request.param == "diskcache":
         path = path / "resumable" / "cache.db"
-    return _url(request.param, tmp_path), path
+    return _url(request, tmp_path), path
 
 
 @pytest.fixture

@@ -5,32 +5,40 @@ import random
 import signal
 import time
 
+import servers
 from stores.rows import ids, posix, put
 
 OWNER = "store = open_store(url); say(store.process()); sys.stdin.read()"
 
 
+def times(url, usual, on_a_server):
+    return on_a_server if servers.is_server(url) and not servers.THOROUGH else usual
+
+
 def test_16_processes_race_to_open_a_new_journal(shared_url, spawn, opened):
     code = """
-        import sqlite_utils
-        for round in range(8):
+        if url.startswith(("sqlite", "diskcache")):
+            import sqlite_utils
+        for round in range(int(sys.argv[2])):
             say("ready")
             input()
-            store = open_store(url + str(round))
+            store = open_store(f"{url}_{round}")
             say(put(store, "prize", sync=True))
             for _ in range(10):
                 bump(store)
             store.close()
     """
-    children = [spawn(code, shared_url) for _ in range(16)]
-    for _ in range(8):
+    rounds = times(shared_url, 8, 2)
+    children = [spawn(code, shared_url, str(rounds)) for _ in range(16)]
+    for _ in range(rounds):
         assert [child.hear() for child in children] == ["ready"] * 16
         for child in children:
             child.tell()
         assert sorted(child.hear() for child in children) == ["False"] * 15 + ["True"]
     for child in children:
         child.finish()
-    assert [opened(f"{shared_url}{n}").read("count").version for n in range(8)] == [160] * 8
+    for n in range(rounds):
+        assert opened(f"{shared_url}_{n}").read("count").version == 160
 
 
 def test_busy_writers_starve_nobody(shared_url, spawn, opened):
@@ -60,7 +68,7 @@ def test_a_kill_loses_no_commit_and_splits_no_batch(shared_url, spawn, opened):
             say(old)
     """
     rng = random.Random(2)
-    for _ in range(8):
+    for _ in range(times(shared_url, 8, 3)):
         child = spawn(code, shared_url)
         first = child.hear()
         time.sleep(rng.random() / 20)
@@ -71,11 +79,17 @@ def test_a_kill_loses_no_commit_and_splits_no_batch(shared_url, spawn, opened):
         store.close()
 
 
-def test_stores_of_one_process_share_rows_and_a_token(shared_url, spawn, opened):
+def test_stores_of_one_process_share_rows_and_know_each_other(shared_url, spawn, opened):
     first, second = opened(shared_url), opened(shared_url)
     token = first.process()
     assert put(first, "a") and not put(second, "a")
-    assert second.process() == token and second.alive(token)
+    assert second.alive(token)
+    if servers.is_server(shared_url):  # each store has a lease of its own, and gives it up
+        assert first.alive(second.process())
+        first.close()
+        assert not second.alive(token) and second.alive(second.process())
+        return
+    assert second.process() == token
     first.close()
     second.close()
     probe = spawn("say(open_store(url).alive(sys.argv[2]))", shared_url, token)
@@ -104,9 +118,10 @@ def test_probers_do_not_revive_the_dead(shared_url, spawn):
         store = open_store(url)
         say("ready")
         input()
-        say(any(store.alive(sys.argv[2]) for _ in range(10_000)))
+        say(any(store.alive(sys.argv[2]) for _ in range(int(sys.argv[3]))))
     """
-    probers = [spawn(code, shared_url, token) for _ in range(3)]
+    probes = str(times(shared_url, 10_000, 200))
+    probers = [spawn(code, shared_url, token, probes) for _ in range(3)]
     assert [prober.hear() for prober in probers] == ["ready"] * 3
     for prober in probers:
         prober.tell()
