@@ -94,7 +94,7 @@ class FleetStore(Store):
             return False
         # The answer may have been long in coming, and others may have acted on our silence.
         if term is not None and (verdict is Verdict.LAPSED or self._heartbeat.has_lapsed(term)):
-            self._heartbeat.lose(term)
+            self._heartbeat.end(term)
             raise self._lapsed()
         self._claims.update(made)
         for place in ended:

@@ -7,10 +7,11 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 
 from .._errors import Corrupt, Unavailable
 from . import holders, hosts
-from .server import PATIENCE, TIMEOUT, Link, Server, Term
+from .server import TIMEOUT, Link, Server, Term
 
 log = logging.getLogger("resumable")
 
@@ -40,7 +41,7 @@ class Heartbeat:
         self._term = 1
         self._good_until: float | None = None  # None until the server has granted the term
         self._thread: threading.Thread | None = None
-        self._stopping = threading.Event()
+        self._stop: SimpleQueue[bool] = SimpleQueue()  # unlike an Event, safe in a finalizer
 
     def now(self) -> float:
         return _elapsed() + self._offset
@@ -57,10 +58,13 @@ class Heartbeat:
         with self._lock:
             if self._thread is None:
                 thread = threading.Thread(target=self._run, name="resumable-lease", daemon=True)
-                thread.start()
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    raise self._server.unavailable(f"its heartbeat failed: {error}") from None
                 self._thread = thread
             if self.has_lapsed(self._term):
-                self._end(self._term)
+                self.end(self._term)
             return f"{self.process}{self._term:x}"
 
     def has_lapsed(self, term: int) -> bool:
@@ -68,18 +72,16 @@ class Heartbeat:
             overdue = self._good_until is not None and _elapsed() >= self._good_until
             return overdue or term != self._term
 
-    def _end(self, term: int) -> None:
-        if term == self._term:
-            self._term, self._good_until = term + 1, None
+    def end(self, term: int) -> None:
+        with self._lock:
+            if term == self._term:
+                self._term, self._good_until = term + 1, None
 
     def establish(self) -> None:
         """See that the server knows the present term, before anything is claimed under it."""
+        self.token()
         if self._good_until is None:
-            self._server.ask(self._renew, patience=PATIENCE)
-
-    def lose(self, term: int) -> None:
-        with self._lock:
-            self._end(term)
+            self._server.ask(self._renew)
 
     def _renew(self, link: Link) -> None:
         with self._lock:
@@ -91,7 +93,7 @@ class Heartbeat:
         granted = link.renew(Term(self.process, term), self._seconds, note, first=first)
         with self._lock:
             if not granted:
-                self._end(term)
+                self.end(term)
             elif term == self._term:
                 self._good_until = max(self._good_until or 0, asked + self._seconds)
 
@@ -103,7 +105,7 @@ class Heartbeat:
         pause = min(self._seconds / 4, _LONGEST_PAUSE)
         timeout = min(max(self._seconds / 4, 1), TIMEOUT)  # leaves time to try a new connection
         failing = False
-        while not self._stopping.wait(min(pause, 0.25) if failing else pause):
+        while not self._is_stopped_within(min(pause, 0.25) if failing else pause):
             try:
                 self._on_beat()
                 self._server.ask(self._beat, patience=0.01, timeout=timeout, urgent=True)
@@ -118,11 +120,17 @@ class Heartbeat:
             )
         self._server.close()
 
+    def _is_stopped_within(self, seconds: float) -> bool:
+        try:
+            return self._stop.get(timeout=seconds)
+        except Empty:
+            return False
+
     def stop(self, *, wait: bool = False) -> None:
         """Give the lease up and close the connections, unless they are a parent process's."""
         if self._server.pid != os.getpid():
             return
-        self._stopping.set()
+        self._stop.put(True)
         if self._thread is None:
             self._server.close()
         elif wait:

@@ -195,7 +195,8 @@ class PostgresLink(Link):
 
     def _results(self) -> list[pq.abc.PGresult]:
         """Wait until the server is ready again: only then has the statement committed."""
-        connection, results = self._connection.pgconn, []
+        connection = self._connection.pgconn
+        results: list[pq.abc.PGresult] = []
         deadline = time.monotonic() + self.timeout
         while connection.flush():
             self._receive(selectors.EVENT_READ | selectors.EVENT_WRITE, deadline)

@@ -48,12 +48,53 @@ def test_windows_paths(given):
         *(":memory:", "sqlite:///:memory:", "file:j.db", "sqlite:///j.db?password=hunter2"),
         *("mysql://me:hunter2@db/x", "sqlite://me:hunter2@db/x", "me:hunter2@db://x", "://hunter2"),
         *("sqlite+aiosqlite:///j.db", "mysql:/me:hunter2@db"),
+        *("postgres:db", "postgresql://me:hunter2", "postgresql://me:a@hunter2@db", "redis://db/x"),
+        *("redis://:a/hunter2@db", "redis://:a#hunter2@db", "postgres://me:1?a=hunter2@db"),
+        *(
+            "postgresql://db?password=a&hunter2",
+            "redis://:hunter2@db\0",
+            "redis://db?lease=1&lease=2",
+        ),
+        *(
+            f"redis://:hunter2@db?lease={bad}"
+            for bad in ("", "0", "-1", "nan", "inf", "1s", "9" * 9)
+        ),
+        *(f"postgres://db?namespace={bad}" for bad in ("", "a:b", "a%22b", "a%0A", "x" * 64)),
+        "rediss://db?trust_server=hunter2",
     ],
 )
 def test_bad_urls_are_refused_without_their_password(url):
     with pytest.raises(Invalid) as caught:
         normalize(url)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:p%40ss@a:5432,b:5433/app?sslmode=require&namespace=shop&lease=2.5",
+        "postgres:///app?host=/run/postgresql",
+        "redis://[::1]:6379/2?trust_server=true",
+        "rediss://:secret@db",
+    ],
+)
+def test_a_server_url_is_kept_as_it_is(url):
+    assert normalize(url) == url
+
+
+@pytest.mark.parametrize(
+    ("url", "package", "extra"),
+    [
+        ("postgresql://127.0.0.1:1", "psycopg", "postgres"),
+        ("redis://127.0.0.1:1", "redis", "redis"),
+    ],
+)
+def test_a_missing_driver_gives_the_install_command(url, package, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, f"resumable._journal.{extra}", raising=False)
+    with pytest.raises(Unavailable) as caught:
+        open_store(url)
+    assert f'pip install ".[{extra}]"' in str(caught.value)
 
 
 def test_a_memory_journal_never_exists_beforehand():
@@ -63,7 +104,8 @@ def test_a_memory_journal_never_exists_beforehand():
 
 
 def test_backends_load_only_when_opened(spawn):
-    code = "open_store(url); say(*{'sqlite3', 'diskcache', 'sqlite_utils'} & set(sys.modules))"
+    heavy = {"sqlite3", "diskcache", "sqlite_utils", "psycopg", "redis"}
+    code = f"open_store(url); say(*{heavy} & set(sys.modules))"
     assert spawn(code, "memory://").finish() == []
 
 

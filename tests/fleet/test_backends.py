@@ -1,0 +1,237 @@
+"""What a journal on a server adds to the store contract: lost requests, races and restarts."""
+
+import gc
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import servers
+from fleet.journals import admin, eventually, namespace
+from fleet.journals import proxy as proxy
+from fleet.journals import server as server
+from fleet.journals import url as url
+from stores.conftest import opened as opened
+from stores.conftest import spawn as spawn
+from stores.rows import ids, put, write
+
+import resumable
+from resumable import Corrupt, Unavailable
+from resumable._journal import fleet
+from resumable._journal.location import open_store
+from resumable._journal.server import Batch, Verdict
+from resumable._protocol.rows import Write
+
+
+def together(count, work):
+    barrier = threading.Barrier(count)
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda n: (barrier.wait(), work(n))[1], range(count)))
+
+
+def test_many_workers_create_one_namespace_at_once(url, opened):
+    assert together(8, lambda n: put(opened(url), f"row{n}")) == [True] * 8
+    assert len(ids(opened(url, create=False))) == 8
+
+
+def test_namespaces_are_apart(server, url, opened):
+    one, other = opened(url), opened(servers.fresh(server.url))
+    assert put(one, "a", flag="f") and ids(other) == ids(other, flag="f") == []
+    assert not other.alive(one.process())
+
+
+@pytest.mark.parametrize("padding", [0, 40], ids=["small", "large"])
+def test_a_check_conflicts_with_a_write_even_if_the_row_is_absent(url, opened, padding):
+    store = opened(url)
+    for turn in range(25):
+
+        def race(n, turn=turn):
+            more = [write(f"{turn} pad {at}") for at in range(padding * n)]
+            return store.commit(
+                [Write(f"{turn} {1 - n}", 0), write(f"{turn} {n}"), *more], sync=True
+            )
+
+        assert sum(together(2, race)) == 1
+
+
+@pytest.mark.parametrize("lose", ["lose_reply", "lose_request"])
+def test_a_cut_commit_is_settled_and_applied_once(proxy, opened, lose):
+    store = opened(proxy.url)
+    put(store, "first")
+    cut = getattr(proxy, lose)(b"marker")
+    assert put(store, "a", data="marker")
+    assert cut.wait(5) and store.read("a").version == 1
+    cut = getattr(proxy, lose)(b"marker")
+    assert not put(store, "a", data="marker")
+    assert cut.wait(5)
+
+
+@pytest.mark.parametrize(("lose", "won"), [("lose_reply", True), ("lose_request", False)])
+def test_a_cut_commit_is_not_mistaken_for_a_rivals_identical_one(url, proxy, opened, lose, won):
+    store, rival = opened(proxy.url), opened(url)
+    put(store, "first")
+    cut = getattr(proxy, lose)(b"marker", stay_down=True)
+    with ThreadPoolExecutor(1) as pool:
+        ours = pool.submit(put, store, "a", data="marker")
+        assert cut.wait(5)
+        assert put(rival, "a", data="marker") is not won
+        assert put(rival, "a", 1, data="moved on")
+        proxy.down = False
+        assert ours.result() is won
+
+
+@pytest.mark.parametrize("server", ["postgresql"], indirect=True)
+def test_a_commit_is_settled_while_its_first_try_is_still_on_the_server(server, url, proxy, opened):
+    store = opened(proxy.url)
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    with admin(server) as db, ThreadPoolExecutor(1) as pool:
+        with db.transaction():
+            db.execute(f"LOCK {namespace(url)}.receipts")
+            ours = pool.submit(put, store, "a")
+            eventually(lambda: db.execute(waiting).fetchone() == (1,))
+            proxy.cut()
+            eventually(lambda: db.execute(waiting).fetchone() == (2,))
+        assert ours.result() is True
+    assert store.read("a").version == 1
+
+
+def test_a_try_that_arrives_late_changes_nothing(url, opened):
+    store = opened(url)
+
+    def send(serial, change):
+        batch = Batch("sender", serial, [change], None, True)
+        return store._server.ask(lambda link: link.commit(batch))
+
+    assert send(1, write("a", 1)) is Verdict.STALE
+    put(store, "a")
+    assert send(1, write("a", 1)) is Verdict.STALE
+    assert send(3, write("b")) is Verdict.APPLIED
+    assert send(2, write("c")) is Verdict.STALE
+    assert [(row.id, row.version) for row in store.scan(limit=9)] == [("a", 1), ("b", 1)]
+
+
+def test_a_result_outlasts_a_crash_of_the_server(server):
+    fired = []
+
+    @resumable.effect(key="k")
+    def charge():
+        fired.append(1)
+        own.kill()
+        restart.start()
+        return "paid"
+
+    with type(server)() as own:
+        restart = threading.Timer(0.3, own.start)
+        resumable.configure(own.url)
+        assert charge() == "paid"
+        restart.join()
+        assert (charge(), fired, resumable.pending()) == ("paid", [1], [])
+
+
+def test_a_result_that_cannot_be_recorded_is_handed_over(proxy, monkeypatch):
+    monkeypatch.setattr(fleet, "_LEAST_RESULT_PATIENCE", 0)
+    resumable.configure(servers.with_options(proxy.url, lease=1))
+
+    @resumable.effect(key="k")
+    def charge():
+        proxy.down = True
+        proxy.cut()
+        return "paid"
+
+    with pytest.raises(Unavailable) as caught:
+        charge()
+    assert caught.value.result == "paid"
+    proxy.down = False
+    with pytest.raises(resumable.InDoubt):
+        charge()
+
+
+@pytest.mark.parametrize("server", ["postgresql"], indirect=True)
+def test_only_an_effects_result_may_wait_for_the_next_sync(url, monkeypatch):
+    from resumable._journal.postgres import PostgresLink
+
+    synced, commit = [], PostgresLink.commit
+    monkeypatch.setattr(
+        PostgresLink, "commit", lambda link, batch: synced.append(batch.sync) or commit(link, batch)
+    )
+    resumable.configure(url)
+    resumable.effect(key="k", name="charge")(lambda: 1)()
+    assert synced == [True, False]
+    resumable.fork_point(key="k", name="pick")(lambda: 1)()
+    assert synced[2:] == [True, True]
+
+
+def test_a_silent_server_is_not_awaited_for_ever(server, url, opened):
+    store = opened(url)
+    with admin(server) as client:
+
+        def commit():
+            batch = Batch("sender", 1, [write("a")], None, True)
+            with pytest.raises(Unavailable, match="no answer"):
+                store._server.ask(lambda link: link.commit(batch), patience=0, timeout=0.2)
+
+        if isinstance(server, servers.Redis):
+            client.client_pause(20_000, all=False)
+            try:
+                commit()
+            finally:
+                client.client_unpause()
+        else:
+            with client.transaction():
+                client.execute(f"LOCK {namespace(url)}.receipts")
+                commit()
+    assert put(store, "b")
+
+
+@pytest.mark.parametrize("server", ["redis"], indirect=True)
+def test_a_deleted_key_is_not_an_absent_row(server, url, opened):
+    store = opened(url)
+    put(store, "a")
+    with admin(server) as client:
+        assert client.delete(f"{namespace(url)}:entry:a")
+    for use in (lambda: store.read("a"), lambda: ids(store), lambda: put(store, "a")):
+        with pytest.raises(Corrupt):
+            use()
+
+
+def test_a_forked_child_leaves_its_parents_connections_and_lease_alone(url, spawn, opened):
+    code = """
+        import gc
+        from resumable._journal import heartbeat
+        heartbeat._LONGEST_PAUSE = 600  # keeps it off the link
+        store = open_store(url + "&lease=3600")
+        link, = store._server._idle
+        if not os.fork():
+            try:
+                store.read("a")
+            except errors.Unavailable:
+                store.close()
+                del store, link
+                gc.collect()
+                put(open_store(url), "child")
+            sys.exit()
+        os.wait()
+        say(link.read("child").id, store.process())
+        input()
+    """
+    parent = spawn(code, url)
+    found, token = parent.hear().split()
+    assert found == "child" and opened(url).alive(token)
+
+
+def test_a_store_that_is_dropped_ends_its_heartbeat(url, opened):
+    observer, store = opened(url), open_store(url)
+    token = store.process()
+    assert observer.alive(token)
+    del store
+    gc.collect()
+    eventually(lambda: not observer.alive(token))
+
+
+def test_the_clock_is_the_servers_and_needs_no_request(proxy, opened, monkeypatch):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 86_400)
+    store = opened(proxy.url)
+    token = store.process()
+    proxy.stop()
+    assert store.now() == pytest.approx(real(), abs=2) and store.process() == token
