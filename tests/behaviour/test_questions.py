@@ -231,6 +231,19 @@ def test_effects_in_flight_finish_first(send_async, fired, style):
     assert fired == ["slow"]
 
 
+def test_a_pause_lists_a_question_that_waited_for_a_slower_one():
+    @interrupt(answer=bool)
+    async def slow():
+        await asyncio.sleep(0.2)
+        return "slow?"
+
+    async def main():
+        async with run("r"):
+            await asyncio.gather(approve_async("quick"), slow())
+
+    assert sorted(question.prompt for question in asked(main)) == ["quick?", "slow?"]
+
+
 def test_an_answered_question_acts_while_another_waits(send_async, fired):
     async def gate(what):
         return await approve_async(what) and await send_async(what)
