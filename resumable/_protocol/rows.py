@@ -1,4 +1,6 @@
-"""What the protocol and a store exchange. A store never looks inside `data`."""
+"""What the protocol and a store exchange. Only a server store looks inside `data`: for the owner,
+whose lease it checks.
+"""
 
 from typing import NamedTuple
 
