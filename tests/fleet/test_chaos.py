@@ -114,6 +114,7 @@ def test_nothing_fires_twice_and_no_run_or_answer_is_lost(backend, tmp_path, mon
         counts = fleet.counts
         counts["cut connections"] = sum(proxy.cuts for proxy in fleet.proxies)
         counts["seconds"] = round(time.monotonic() - started)
+        print(f"{RUNS} runs: {dict(counts)}")
 
         monkeypatch.setenv("RESUMABLE_URL", url)
         time.sleep(LEASE)  # until the last workers are known to be dead
@@ -140,6 +141,6 @@ def test_nothing_fires_twice_and_no_run_or_answer_is_lost(backend, tmp_path, mon
         assert doubts == {} and resumable.pending() == []
         assert_sound()
 
-    print(f"{RUNS} runs: {dict(counts)}")
+    print(f"After checking: {dict(counts)}")
     assert counts["server kills"] == SERVER_KILLS and counts["cut connections"] > RUNS / 20
     assert counts["acknowledged answers"] > RUNS / 2 > counts["listed doubts"]

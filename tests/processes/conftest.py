@@ -14,6 +14,19 @@ import servers
 APP = Path(__file__).with_name("app.py")
 
 
+def pytest_collection_modifyitems(config, items):
+    """Importing a driver makes workers slow to start, so by default each server gets one shop."""
+
+    def is_spare(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        pair = params.get("durable_journal"), params.get("shop")
+        return pair in [("postgresql", "aio"), ("redis", "sync")]
+
+    if not servers.THOROUGH:
+        config.hook.pytest_deselected(items=[item for item in items if is_spare(item)])
+        items[:] = [item for item in items if not is_spare(item)]
+
+
 class Worker(subprocess.Popen):
     """A process that runs app.py."""
 
