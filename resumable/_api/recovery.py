@@ -7,7 +7,7 @@ import contextvars
 import logging
 from typing import TYPE_CHECKING
 
-from .._errors import Corrupt, Invalid, Paused, ResumableError
+from .._errors import Invalid, Paused, ResumableError, Unavailable
 from .._journal import scope
 from .._journal.driver import drive
 from .._protocol import recovery, runs, views
@@ -23,7 +23,7 @@ log = logging.getLogger("resumable")
 
 
 def recover() -> list[Entry]:
-    """Continue the workflows whose owner died, or whose questions were answered or expired.
+    """Continue the workflows whose owner died, or whose question or doubt has been settled.
 
     Any number of workers may call this together, and each workflow is continued by one. It takes
     the workflows that this process has imported, one at a time, and returns those it continued,
@@ -60,7 +60,9 @@ class Recovery:
             try:
                 if is_declared(run) and self._continue(run):
                     continued.append(views.view(drive(load_known(run.id))))
-            except (Invalid, Corrupt) as error:
+            except Unavailable:
+                raise  # the others would fare no better
+            except ResumableError as error:
                 errors.append(error)
         return continued, errors
 

@@ -89,7 +89,10 @@ class FleetStore(Store):
         if term is not None:
             self._heartbeat.establish()
         is_result = len(merged) == 1 and not made and any(one.is_intent for one in ended.values())
-        verdict = self._send(merged, term, sync=sync, is_result=is_result)
+        # We outlive a crash of the server, and would build on whatever it lost. So a result may wait
+        # for the next sync only while we hold nothing else, such as a run that would go on from it.
+        may_wait = is_result and len(self._claims) == 1
+        verdict = self._send(merged, term, sync=sync or not may_wait, is_result=is_result)
         if verdict is Verdict.STALE:
             return False
         # The answer may have been long in coming, and others may have acted on our silence.
@@ -125,10 +128,8 @@ class FleetStore(Store):
             sender, serials = self._senders.pop()
         except IndexError:
             sender, serials = os.urandom(8).hex(), itertools.count(1)
-        # We outlive a crash of the server, and would build on whatever it lost. So only an
-        # effect's result may wait for the next sync: losing that leaves a doubt.
         needed = None if term is None else Term(self._heartbeat.process, term)
-        batch = Batch(sender, next(serials), writes, needed, sync or not is_result)
+        batch = Batch(sender, next(serials), writes, needed, sync)
         size = sum(len(write.row.data) for write in writes if write.row)
         lease = self._server.address.lease
         try:

@@ -172,13 +172,16 @@ def unwind(trail: Trail, call: Call | None, pause: BaseException) -> Steps[None]
     """
     if call is not None:
         call.pausing = True
+    if isinstance(
+        pause, Pause
+    ):  # before waiting, since a later pause may get to the boundary first
+        trail.questions.update((question.id, question) for question in pause.questions)
     # Only the boundary waits for good: a call may hold a lock that the others need.
     patience = Patience(math.inf if call is None else _DRAIN_WAIT)
     while any(not other.pausing for other in trail.active):
         if not ((yield MayWait()) and (yield from patience.wait())):
             break
     if isinstance(pause, Pause):  # a framework's own pause is the framework's to unwind
-        trail.questions.update((question.id, question) for question in pause.questions)
         trail.paused = True
 
 

@@ -106,7 +106,7 @@ class Record(NamedTuple):
     by: str | None = None
 
     # Runs.
-    awaits: tuple[str, ...] = ()  # the questions that paused it
+    awaits: tuple[str, ...] = ()  # the questions that paused it, or the doubt that stopped it
     recoveries: int = 0  # times that `recover` has taken it since it last got anywhere
     refused: bool = False  # it ended with an effect's `fail_on`
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from .._errors import Corrupt
-from .ops import Alive, Now, Scan, Steps, load_known
-from .records import FAILED, RUN, RUNNING, UNFINISHED, WAITING, Record, unseal
+from .ops import Alive, Now, Scan, Steps, load
+from .records import FAILED, RUN, RUNNING, UNFINISHED, Record, unseal
 from .rows import Row
 from .verify import survey
 
@@ -30,14 +30,13 @@ def _is_due(run: Record) -> Steps[bool]:
     if run.state == RUNNING:
         rested = _has_rested(run, run.recoveries - _DEATHS_WITHOUT_BACKOFF, now)
         return rested and not (yield Alive(run.owner))
-    if run.state == FAILED:
-        # A failure that its own caller saw is that caller's to handle, and a refusal is final.
-        return run.recoveries > 0 and not run.refused and _has_rested(run, run.recoveries, now)
     for id in run.awaits:
-        question = yield from load_known(id)
-        if question.state != WAITING or question.is_overdue(now):
+        entry = yield from load(id)
+        if entry is not None and (not entry.flag or entry.is_overdue(now)):
             return True
-    return False
+    # Any other failure that its own caller saw is that caller's to handle. A refusal is final.
+    retried = run.state == FAILED and run.recoveries > 0 and not run.refused
+    return retried and _has_rested(run, run.recoveries, now)
 
 
 def _has_rested(run: Record, setbacks: int, now: float) -> bool:

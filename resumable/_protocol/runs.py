@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from .._errors import Busy, Corrupt, Invalid, Mismatch, Unavailable
+from .._errors import Busy, Corrupt, InDoubt, Invalid, Mismatch, Unavailable
 from .._values import encode
 from . import calls, drift, identity
 from .failures import contains, describe
@@ -162,6 +162,7 @@ def _release(
             fields["awaits"] = tuple(question.id for question in error.questions)
         if state == FAILED:
             fields["refused"] = yield from _was_refused(trail, error)
+            fields["awaits"] = _open_doubt(trail, error)
         else:
             fields["recoveries"] = 0
         state = state if result is None else DONE
@@ -172,6 +173,12 @@ def _release(
             return lost
         log.warning("Could not record how the %s ended: %s", record.label, lost)
     return error
+
+
+def _open_doubt(trail: Trail, ending: BaseException | None) -> tuple[str, ...]:
+    """The doubt that stopped a run. One that is only replayed would stop it again if settled."""
+    live = any(errors[-1] is ending for _, errors in trail.caught.values())
+    return (ending.id,) if live and isinstance(ending, InDoubt) and ending.id else ()
 
 
 def _was_refused(trail: Trail, ending: BaseException | None) -> Steps[bool]:

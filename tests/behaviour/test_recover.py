@@ -109,3 +109,14 @@ def test_one_that_cannot_be_rebuilt_is_reported_after_the_others():
     with pytest.raises(Invalid, match="client") as caught:
         recover()
     assert [(entry.run, entry.state) for entry in caught.value.result] == [("b", "done")]
+
+
+def test_one_that_stopped_in_doubt_goes_on_once_that_is_settled(send, fired):
+    charge = effect(lambda: 1 / 0)
+    flow = workflow(id="w")(lambda: send(charge()))
+    for error in (ZeroDivisionError, resumable.InDoubt):
+        with pytest.raises(error):
+            flow()
+        assert recovered() == {}
+    resumable.resolve(resumable.pending()[0].id, "paid")
+    assert (recovered(), fired) == ({"w": "done"}, ["paid"])

@@ -159,6 +159,9 @@ def test_only_an_effects_result_may_wait_for_the_next_sync(url, monkeypatch):
     assert synced == [True, False]
     resumable.fork_point(key="k", name="pick")(lambda: 1)()
     assert synced[2:] == [True, True]
+    with resumable.run("r"):
+        resumable.effect(key="in a run", name="charge")(lambda: 1)()
+    assert synced[4:] == [True] * 4
 
 
 def test_a_silent_server_is_not_awaited_for_ever(server, url, opened):
@@ -235,3 +238,21 @@ def test_the_clock_is_the_servers_and_needs_no_request(proxy, opened, monkeypatc
     token = store.process()
     proxy.stop()
     assert store.now() == pytest.approx(real(), abs=2) and store.process() == token
+
+
+def test_a_workflow_whose_arguments_no_longer_match_holds_up_no_other(url):
+    class Money(int):
+        pass
+
+    resumable.configure(url)
+    resumable.register(Money, encode=int, decode=Money)
+    approve = resumable.interrupt(name="approve", answer=bool)(lambda: "?")
+    flow = resumable.workflow(id="{order}", name="priced")(lambda order, price: approve())
+    for order, price in [("a", Money(1)), ("b", 1)]:
+        with pytest.raises(resumable.Paused) as paused:
+            flow(order, price)
+        resumable.answer(paused.value.questions[0].id, True)
+    resumable.register(Money, encode=str, decode=Money)  # a later release
+    with pytest.raises(resumable.Mismatch, match="price") as caught:
+        resumable.recover()
+    assert [(entry.run, entry.state) for entry in caught.value.result] == [("b", "done")]
