@@ -12,6 +12,8 @@ from .._errors import Invalid, Unavailable
 from .store import Store
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(.*)", re.DOTALL)  # one letter is a Windows drive
+# libpq's "host=db user=app". Taken for a path, it would give each host a journal of its own.
+_KEYWORDS = re.compile(r"(^|[ ;])(host|hostaddr|dbname|user|password|service) *=", re.IGNORECASE)
 _FORMS = (
     "Use a path, sqlite:///relative.db, sqlite:////absolute.db, diskcache:///dir, "
     "postgresql://host/database, redis://host or memory://."
@@ -33,7 +35,7 @@ def normalize(url: str | os.PathLike[str]) -> str:
         return f"{name}://{_SCHEMES[name].canonical(name, match[2])}"
     if match and (match[2].startswith("/") or name == "file"):
         raise Invalid(f"There is no journal backend for {name}: URLs. {_FORMS}")
-    if "://" in text:
+    if "://" in text or (isinstance(url, str) and _KEYWORDS.search(text)):
         raise Invalid(f"The journal's URL is malformed. {_FORMS}")
     return f"sqlite:///{_absolute(text)}"
 

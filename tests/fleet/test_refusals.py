@@ -1,6 +1,7 @@
 """Servers that may forget are refused, and no refusal shows a password."""
 
 import logging
+import subprocess
 
 import pytest
 import servers
@@ -12,6 +13,7 @@ from stores.conftest import opened as opened
 from stores.conftest import spawn as spawn
 from stores.rows import ids, put
 
+import resumable
 from resumable import Invalid, Unavailable
 
 
@@ -43,6 +45,38 @@ def test_a_redis_that_hides_its_settings(opened):
         with pytest.raises(Unavailable, match=r"hides.*trust_server=true"):
             opened(own.url)
         assert put(opened(trusting(own.url)), "a")
+
+
+class TlsRedis(servers.Redis):
+    def prepare(self):
+        options = (
+            "req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test "
+            f"-addext subjectAltName=IP:{servers.HOST}"
+        )
+        command = [servers.program("openssl"), *options.split()]
+        subprocess.run(command, cwd=self.folder, capture_output=True, check=True)
+        for name in ("key", "cert"):
+            (self.folder / name).chmod(0o644)
+        files = {"tls_key_file": self.folder / "key", "tls_cert_file": self.folder / "cert"}
+        self.settings = {"port": 0, "tls_port": self.port, "tls_auth_clients": "no", **files}
+
+
+def test_tls_needs_a_certificate_that_is_trusted(opened):
+    with TlsRedis() as own:
+        url = own.url.replace("redis:", "rediss:")
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED") as caught:
+            opened(url)
+        assert own.password not in str(caught.value)
+        store = opened(servers.with_options(url, ssl_ca_certs=own.folder / "cert"))
+        assert put(store, "a") and ids(store) == ["a"]
+
+
+@pytest.mark.parametrize("text", ["host=db password=hunter2", "Server=db;Password=hunter2"])
+def test_a_keyword_connection_string_is_not_taken_for_a_file(text, tmp_path):
+    with pytest.raises(Invalid, match="postgresql://") as caught:
+        resumable.configure(text)
+    assert "hunter2" not in str(caught.value)
+    resumable.configure(str(tmp_path / "host=db" / "journal.db"))
 
 
 def refusal(store):
