@@ -123,10 +123,16 @@ async def release(invocation: Invocation, error: BaseException | None, *, paused
                 thread.input = ""  # its reader chose to leave, so the same input is a new turn
             thread.paused_at = loop.checkpoint["id"] if paused else thread.paused_at
             await thread.save()
+    except Exception as lost:  # the caller sees this, so its retry must be the same call
+        error = error or lost
+        raise
     finally:
         try:
             if not invocation.borrowed:
                 await invocation.session.close(error, paused=paused)
+        except Exception as lost:
+            error = error or lost
+            raise
         finally:
             if turn is not None:
                 await turn.close(error)

@@ -89,7 +89,7 @@ class FleetStore(Store):
         if term is not None:
             self._heartbeat.establish()
         is_result = len(merged) == 1 and not made and any(one.is_intent for one in ended.values())
-        # We outlive a crash of the server, and would build on whatever it lost. So a result may wait
+        # We outlive a crash of the server, and would build on what it lost. So a result may wait
         # for the next sync only while we hold nothing else, such as a run that would go on from it.
         may_wait = is_result and len(self._claims) == 1
         verdict = self._send(merged, term, sync=sync or not may_wait, is_result=is_result)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .._errors import Corrupt
-from .ops import Alive, Now, Scan, Steps, load
+from .ops import Alive, Now, Scan, Steps, load_known
 from .records import FAILED, RUN, RUNNING, UNFINISHED, Record, unseal
 from .rows import Row
 from .verify import survey
@@ -31,8 +31,8 @@ def _is_due(run: Record) -> Steps[bool]:
         rested = _has_rested(run, run.recoveries - _DEATHS_WITHOUT_BACKOFF, now)
         return rested and not (yield Alive(run.owner))
     for id in run.awaits:
-        entry = yield from load(id)
-        if entry is not None and (not entry.flag or entry.is_overdue(now)):
+        entry = yield from load_known(id)
+        if not entry.flag or entry.is_overdue(now):
             return True
     # Any other failure that its own caller saw is that caller's to handle. A refusal is final.
     retried = run.state == FAILED and run.recoveries > 0 and not run.refused

@@ -162,7 +162,7 @@ def _release(
             fields["awaits"] = tuple(question.id for question in error.questions)
         if state == FAILED:
             fields["refused"] = yield from _was_refused(trail, error)
-            fields["awaits"] = _open_doubt(trail, error)
+            fields["awaits"] = yield from _open_doubt(trail, error)
         else:
             fields["recoveries"] = 0
         state = state if result is None else DONE
@@ -175,10 +175,17 @@ def _release(
     return error
 
 
-def _open_doubt(trail: Trail, ending: BaseException | None) -> tuple[str, ...]:
-    """The doubt that stopped a run. One that is only replayed would stop it again if settled."""
-    live = any(errors[-1] is ending for _, errors in trail.caught.values())
-    return (ending.id,) if live and isinstance(ending, InDoubt) and ending.id else ()
+def _open_doubt(trail: Trail, ending: BaseException | None) -> Steps[tuple[str, ...]]:
+    """The doubt that stopped a run, if settling it would let the run go on.
+
+    Not one that is only replayed, nor that of an attempt which finished after it was resolved.
+    """
+    if not isinstance(ending, InDoubt) or all(
+        e[-1] is not ending for _, e in trail.caught.values()
+    ):
+        return ()
+    entry = (yield from load(ending.id)) if ending.id else None
+    return (entry.id,) if entry and (entry.flag or entry.state == DONE) else ()
 
 
 def _was_refused(trail: Trail, ending: BaseException | None) -> Steps[bool]:

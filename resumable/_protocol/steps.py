@@ -280,8 +280,13 @@ def release(
         ended = record.to(state, now, event, children=children, horizon=trail.next_position)
     else:  # stay crashed, so that the next holder counts
         ended = record.to(RUNNING, now, owner=None)
-    if run is None or not (yield Commit([put(ended), put(run.to(state, now, event))])):
-        yield from save(ended)
+    try:
+        if run is None or not (yield Commit([put(ended), put(run.to(state, now, event))])):
+            yield from save(ended)
+    except Exception as lost:
+        if error is None and call.trail is not None:  # trying again must be the same session
+            calls.failed(call.trail, call, None if call.trail.sparse else lost)
+        raise
 
 
 def ask(prompt: Any, expects: str, call: Call) -> Steps[Record]:

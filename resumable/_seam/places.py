@@ -179,6 +179,9 @@ class Session(Place):
         if not self._trail.closed:
             try:
                 await perform(steps.release(self._held, error, paused=paused), self._scope)
+            except Exception as lost:
+                error = error or lost
+                raise
             finally:
                 self._let_go()
                 call = self._held.call

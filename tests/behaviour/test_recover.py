@@ -120,3 +120,17 @@ def test_one_that_stopped_in_doubt_goes_on_once_that_is_settled(send, fired):
         assert recovered() == {}
     resumable.resolve(resumable.pending()[0].id, "paid")
     assert (recovered(), fired) == ({"w": "done"}, ["paid"])
+
+
+def test_an_attempt_that_finished_after_it_was_resolved_is_not_repeated(monkeypatch, fired):
+    from resumable._journal.journal import Journal
+
+    def give_it_up():
+        with monkeypatch.context() as patch:
+            patch.setattr(Journal, "alive", lambda self, owner: False)
+            resumable.resolve(resumable.pending()[0].id, resumable.NOT_DONE)
+
+    charge = effect(lambda: fired.append("charge") or give_it_up())
+    with pytest.raises(resumable.InDoubt):
+        workflow(id="w")(lambda: charge())()
+    assert (recovered(), fired) == ({}, ["charge"])

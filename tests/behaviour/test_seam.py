@@ -163,3 +163,19 @@ def test_a_rejoined_session_is_the_same_and_the_next_is_new(go):
     assert first.id == again.id == outside.id != second.id
     with pytest.raises(resumable.Invalid, match="not in this journal"):
         go(seam.rejoin_session("unknown"))
+
+
+def test_a_session_that_could_not_be_closed_is_the_one_that_a_retry_opens(
+    go, send, fired, store, monkeypatch
+):
+    def down(writes, sync):
+        raise resumable.Unavailable("down")
+
+    monkeypatch.setenv("RESUMABLE_RUN_ID", "r")
+    session = go(seam.open_session("app", "input", counted=True))
+    go(session.step("node", "0", lambda: seam.call(send, "a")))
+    with monkeypatch.context() as patch, pytest.raises(resumable.Unavailable):
+        patch.setattr(store, "commit", down)
+        go(session.close())
+    for receipt in ("a#1", "a#2"):
+        assert go(invoke(lambda: send("a"), counted=True)) == [receipt]
