@@ -129,7 +129,7 @@ def test_conforming(hint, given, expected):
         (Refund, {"approved": True, "amout": 5}),
         (Ids, ["1"]),
     ],
-    ids=lambda each: repr(each)[:24],
+    ids=lambda each: repr(each).partition(" at 0x")[0][:24],
 )
 def test_refusing_with_and_without_the_type(hint, value):
     with pytest.raises(Invalid):

@@ -111,7 +111,7 @@ def injected():
 @pytest.mark.parametrize(
     "hint",
     [Context, "Context[int] | None", Optional["Context"], Annotated[str, Context()]],
-    ids=str,
+    ids=["class", "union", "optional", "annotated"],
 )
 def test_injected_by_annotation(injected, hint):
     def tool(context: hint, query: Annotated[str, "Context"]):
