@@ -23,6 +23,7 @@ from . import _flows_turns as turns
 from ._flows_legs import CALL, LEG, Call, Leg
 
 _FLOW = "crewai.flow.runtime:Flow."
+_DUMP_RETRIES = 10
 _KICKOFF = ("inputs", "input_files", "from_checkpoint", "restore_from_state_id")
 _RESTORING = ContextVar("resumable.crewai.restoring", default=False)
 
@@ -41,6 +42,7 @@ def hooks() -> Iterator[Hook]:
     yield Hook(f"{_FLOW}_restore_from_checkpoint", _restored)
     yield Hook(f"{_FLOW}from_checkpoint", _from_checkpoint, ("config",))
     yield Hook("crewai.state.checkpoint_listener:_should_checkpoint", _should_checkpoint)
+    yield Hook("crewai.state.checkpoint_listener:_do_checkpoint", _do_checkpoint)
     yield Hook(f"{_FLOW}_stamp_state_id", None, ("state_id",))
     yield Hook(f"{_FLOW}__getattr__", _private_attribute)
 
@@ -212,6 +214,18 @@ def _from_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 def _should_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return None if _RESTORING.get() else wrapped(*args, **kwargs)
+
+
+def _do_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """CrewAI dumps its state on one thread while others add events to it. When they collide,
+    pydantic panics before anything is written, and that would end the flow."""
+    for _ in range(_DUMP_RETRIES):
+        try:
+            return wrapped(*args, **kwargs)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # the class cannot be imported
+                raise
+    return wrapped(*args, **kwargs)
 
 
 def _private_attribute(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:

@@ -63,6 +63,8 @@ def test_a_redelivered_task_charges_once_and_a_new_one_again(
 
         def send(**options):
             task = client.send_task("tasks.checkout", ["ink", 1200], **options)
+            # Or its finalizer would keep trying to reach the broker, long after that has gone.
+            stack.callback(setattr, task, "backend", None)
             stack.callback(task.forget)
             return task
 

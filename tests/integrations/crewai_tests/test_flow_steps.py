@@ -138,6 +138,24 @@ def test_any_checkpoint_continues_the_turn(events):
     assert acts() == "reserve card"
 
 
+def test_a_checkpoint_that_collides_with_an_event_is_taken_again(monkeypatch):
+    from crewai.state import checkpoint_listener
+
+    panics = [type("PanicException", (BaseException,), {})() for _ in range(2)]
+    prepare = checkpoint_listener._prepare_entities
+
+    def colliding(root):
+        if panics:
+            raise panics.pop()
+        return prepare(root)
+
+    monkeypatch.setattr(checkpoint_listener, "_prepare_entities", colliding)
+    flow = checkout()(checkpoint=CheckpointConfig(location="saved", on_events=["flow_started"]))
+    assert flow.kickoff() == acts() == "reserve card"
+    crewai_event_bus.flush()
+    assert (panics, len(list(Path("saved").glob("*/*.json")))) == ([], 1)
+
+
 def test_checkpoints_of_a_restored_flow_continue_the_turn_too():
     def fail_twice():
         fail_once("first")
