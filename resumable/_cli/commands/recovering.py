@@ -25,7 +25,7 @@ _WATCH_SECONDS = 1
 def recover(module: str, watch: bool) -> None:
     """Import MODULE, and continue its workflows that can go on.
 
-    These are the ones whose owner died, or whose questions were answered or expired.
+    These are the ones whose owner died, or whose question or doubt has been settled.
     """
     import_app(module)
     if not is_declared(None):
