@@ -1,0 +1,1 @@
+"""`python -m benchmarks`: resumable beside the floor and its peers. See docs/performance.md."""
