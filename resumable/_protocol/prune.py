@@ -7,36 +7,32 @@ each other through links, so a first pass finds the old ones that something else
 from collections.abc import Callable
 
 from . import identity
-from .ops import Commit, Now, Read, Scan, Steps, load, load_known, save
-from .records import CHOICE, DONE, EFFECT, LINKED, RUN, RUNS, STEP, Record, unseal
+from .ops import Commit, Now, Read, Scan, Steps, load, load_known
+from .records import CHOICE, DONE, EFFECT, LINKED, RUN, RUNS, STEP, Record, put, unseal
+from .rows import Row
 from .trail import check_whole
+from .verify import survey
 from .views import may_have_children
 
 _TOP = ("", RUNS)  # the parents of trees
 _FINISHED_REMEMBERED = 10_000
+_BATCH = 32  # few enough that writers hardly wait, and that PostgreSQL locks only these rows
 
 
-def _each(visit: Callable[[Record], Steps[None]], scan: Scan) -> Steps[int]:
-    count = 0
-    while True:
-        rows = yield scan
-        for row in rows:
-            yield from visit(unseal(row))
-        count += len(rows)
-        if len(rows) < scan.limit:
-            return count
-        scan = scan._replace(after=rows[-1].id)
+def _is_leaf(record: Record) -> bool:
+    return record.state == LINKED or not (record.kind == RUN or may_have_children(record))
 
 
 def _walk(parent: Record, visit: Callable[[Record], Steps[bool]]) -> Steps[None]:
     """Visit the records in a run or call, and go into each for which `visit` gives True."""
 
-    def enter(record: Record) -> Steps[None]:
+    def enter(row: Row) -> Steps[None]:
+        record = unseal(row)
         if (yield from visit(record)):
             yield from _walk(record, visit)
 
-    if parent.state != LINKED and (parent.kind == RUN or may_have_children(parent)):
-        check_whole(parent, (yield from _each(enter, Scan(parent=parent.id))), 0)
+    if not _is_leaf(parent):
+        check_whole(parent, (yield from survey(enter, Scan(parent=parent.id))), 0)
 
 
 def _tree_of(id: str) -> Steps[Record]:
@@ -60,15 +56,19 @@ class Pruning:
         self._kept: set[str] = set()  # old trees that must stay
         self._inner: dict[str, float] = {}  # old runs that other old runs link to -> when done
         self._finished: set[str] = set()
+        self._batch: list[
+            tuple[Record, int]
+        ] = []  # emptied and not yet saved, with the bytes freed
 
     def run(self) -> Steps[None]:
         self._started = yield Now()
-        yield from _each(self._mark, Scan())
+        yield from survey(self._mark, Scan())
         # Whatever links goes before what it links to, which must stay if it is entered meanwhile.
-        yield from _each(self._sweep_outer, Scan(parent=RUNS))
+        yield from survey(self._sweep_outer, Scan(parent=RUNS))
         for id in sorted(self._inner, key=self._inner.__getitem__, reverse=True):
             yield from self._sweep((yield from load_known(id)))
-        yield from _each(self._sweep, Scan(parent=""))
+        yield from survey(lambda row: self._sweep(unseal(row)), Scan(parent=""))
+        yield from self._save_batch()
         if self.entries and not self._dry_run:
             yield Commit([], sync=True)
 
@@ -80,8 +80,9 @@ class Pruning:
             tree.kind in (RUN, EFFECT, CHOICE, STEP) and tree.state == DONE and self._is_old(tree)
         )
 
-    def _mark(self, record: Record) -> Steps[None]:
+    def _mark(self, row: Row) -> Steps[None]:
         self._tick()
+        record = unseal(row)
         if record.parent in _TOP:
             if not self._is_due(record):
                 yield from self._keep_links(record)
@@ -105,10 +106,12 @@ class Pruning:
             nonlocal finished
             finished = finished and not record.flag and self._is_old(record)
             target = record.target if record.state == LINKED else None
-            if target and target not in seen and target not in self._finished:
+            if finished and target and target not in seen and target not in self._finished:
+                linked = yield from load_known(target)
+                if linked.state != LINKED and _is_leaf(linked):  # too many to remember
+                    return (yield from visit(linked))
                 seen.add(target)
                 waiting.append(target)
-            yield from ()
             return finished
 
         while waiting and finished:
@@ -148,9 +151,9 @@ class Pruning:
                 return
             start = yield from load_known(waiting.pop())
 
-    def _sweep_outer(self, run: Record) -> Steps[None]:
-        if run.id not in self._inner:
-            yield from self._sweep(run)
+    def _sweep_outer(self, row: Row) -> Steps[None]:
+        if row.id not in self._inner:
+            yield from self._sweep(unseal(row))
 
     def _sweep(self, tree: Record) -> Steps[None]:
         self._tick()
@@ -181,9 +184,24 @@ class Pruning:
             result=None,
             prompt=None,
         )
-        if not (self._dry_run or (yield from save(emptied))):
+        size = sum(len(v.encode()) for v in (record.args, record.result, record.prompt) if v)
+        if not _is_leaf(record) or record.origin:  # what else may go depends on whether this does
+            return (yield from self._save([(emptied, size)]))
+        self._batch.append((emptied, size))
+        if len(self._batch) >= _BATCH:
+            yield from self._save_batch()
+        return True
+
+    def _save_batch(self) -> Steps[None]:
+        batch, self._batch = self._batch, []
+        if batch and not (yield from self._save(batch)):
+            for one in batch:  # some have changed meanwhile, and they stay
+                yield from self._save([one])
+
+    def _save(self, batch: list[tuple[Record, int]]) -> Steps[bool]:
+        if not (self._dry_run or (yield Commit([put(record) for record, _ in batch]))):
             return False
-        self.runs += record.kind == RUN
-        self.entries += 1
-        self.size += sum(len(v.encode()) for v in (record.args, record.result, record.prompt) if v)
+        self.runs += sum(record.kind == RUN for record, _ in batch)
+        self.entries += len(batch)
+        self.size += sum(size for _, size in batch)
         return True

@@ -50,12 +50,9 @@ def export(write: Callable[[str], object]) -> Steps[int]:
         tally.add(row)
         yield from ()
 
-    def refuse(error: Corrupt) -> None:
-        raise error
-
     yield Scan(limit=1)  # a journal that cannot be opened gives no output at all
     write(HEADER)
-    yield from survey(emit, Scan(), refuse)
+    yield from survey(emit, Scan())
     write(_dump(tally.closing()))
     return tally.rows
 

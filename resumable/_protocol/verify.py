@@ -15,8 +15,12 @@ _LAST_ID = 16**32 - 1
 _PARENTS_REMEMBERED = 10_000
 
 
-def survey(visit: Callable[[Row], Steps[None]], scan: Scan, report: Report) -> Steps[int]:
-    """Visit the rows that a scan reaches and count them. Damage is reported, not raised."""
+def _stop(error: Corrupt) -> None:
+    raise error
+
+
+def survey(visit: Callable[[Row], Steps[None]], scan: Scan, report: Report = _stop) -> Steps[int]:
+    """Visit the rows that a scan reaches and count them. With `report`, go on past damage."""
     count, page = 0, scan.limit
     while True:
         try:

@@ -5,8 +5,10 @@ import pytest
 import resumable
 from resumable._journal import journal as journals
 from resumable._journal.driver import drive
-from resumable._protocol.ops import Commit
+from resumable._protocol import prune
+from resumable._protocol.ops import Commit, save
 from resumable._protocol.prune import Pruning
+from resumable._protocol.records import unseal
 
 NOW = ("prune", "--older-than", "0s")
 
@@ -14,8 +16,10 @@ NOW = ("prune", "--older-than", "0s")
 def prune_with(action, before_commit):
     """Prune, and do something else just before the commit with that number."""
 
+    pruning = Pruning(0, dry_run=False, tick=lambda: None)
+
     def steps():
-        inner, reply, commits = Pruning(0, dry_run=False, tick=lambda: None).run(), None, 0
+        inner, reply, commits = pruning.run(), None, 0
         with suppress(StopIteration):
             while True:
                 op = inner.send(reply)
@@ -25,6 +29,7 @@ def prune_with(action, before_commit):
                 reply = yield op
 
     drive(steps(), journals.current())
+    return pruning
 
 
 def test_pruned_work_raises_and_new_work_fires(durable_journal, cli, shop):
@@ -146,13 +151,24 @@ def test_a_run_entered_during_the_prune_is_left_whole(cli, shop):
 
 
 @pytest.mark.parametrize("commit", range(2, 6))
-def test_an_interrupted_prune_is_safe_and_finishes_next_time(cli, shop, commit):
+def test_an_interrupted_prune_is_safe_and_finishes_next_time(cli, shop, commit, monkeypatch):
+    monkeypatch.setattr(prune, "_BATCH", 1)
     shop.buy("a")
     with pytest.raises(ZeroDivisionError):
         prune_with(lambda: 1 / 0, before_commit=commit)
     with pytest.raises(resumable.Invalid, match="pruned"):
         shop.checkout("a")
     assert cli.json(*NOW)["entries"] == 6 - commit
+
+
+def test_an_entry_that_changes_during_the_prune_holds_up_no_other_in_its_batch(cli, shop):
+    for order in range(40):
+        shop.charge(str(order))
+    [first] = journals.current().store.scan(parent="", limit=1)
+    changed = unseal(first)._replace(version=first.version + 1, result='"corrected"')
+    done = prune_with(lambda: drive(save(changed), journals.current()), before_commit=1)
+    assert done.entries == cli("export").stdout.count("pruned") == 39
+    assert unseal(journals.current().store.read(first.id)).result == changed.result
 
 
 def test_a_damaged_journal_is_not_pruned(cli, shop, sql):
