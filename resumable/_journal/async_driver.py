@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from .._protocol import ops
 from .._protocol.ops import Steps
+from .clerk import Job
 from .driver import Driver, duration, is_async, unwrap
 from .scope import SCOPE
 
@@ -60,19 +61,28 @@ class AsyncDriver(Driver):
                 pass
             case ops.Now() | ops.Own() if self.journal.process is not None:
                 pass
+            case ops.Peek() if self.journal.opened and not self.journal.opened.is_local:
+                pass
             case _:
                 return await self._in_thread(op)
         return self._PERFORM[type(op)](self, op)
 
     async def _in_thread(self, op: Any) -> Any:
-        loop = asyncio.get_running_loop()
-        future = loop.run_in_executor(_threads(os.getpid()), self._PERFORM[type(op)], self, op)
-        while not future.done():
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        job = Job(functools.partial(self._PERFORM[type(op)], self, op), done.set, loop)
+        clerk = self.journal.reader
+        if isinstance(op, ops.Commit):
+            clerk, job.writes, job.sync = self.journal.writer, op.writes, op.sync
+        if clerk is None:
+            _threads(os.getpid()).submit(job.run_and_deliver)
+        else:
+            clerk.submit(job)
+        while not done.is_set():
             try:
-                await asyncio.wait([future])
+                await done.wait()
             except asyncio.CancelledError as cancelled:
                 self._cancelled = cancelled
-        return future.result()
+        return job.result()
 
     async def _invoke_async(self, op: ops.Invoke) -> ops.Outcome:
         if self._cancelled is not None:

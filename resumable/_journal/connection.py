@@ -16,6 +16,8 @@ from . import locks
 # Decoding fails when SQLite quotes a damaged schema in its message.
 FAILURES = (sqlite3.Error, OSError, UnicodeError)
 
+_sync_data = getattr(os, "fdatasync", os.fsync)
+
 _DAMAGE = {
     sqlite3.SQLITE_CONSTRAINT,
     sqlite3.SQLITE_CORRUPT,
@@ -61,7 +63,7 @@ class Connection:
         self.lock = threading.RLock()
         self.db: sqlite3.Connection | None = None
         self.log: io.FileIO | None = None  # its write-ahead log, on which SQLite keeps no locks
-        self.sync: bool | None = None  # whether its commits are synced, if known
+        self.cursor: sqlite3.Cursor | None = None  # set once it is ready for rows
         with _forking:
             _connections.add(self)
 
@@ -76,6 +78,23 @@ class Connection:
             uri=True,
         )
         return self.db
+
+    def ready(self) -> sqlite3.Cursor:
+        assert self.db is not None
+        self.log = io.FileIO(self._path + "-wal", "r+")  # Windows syncs only what it may write
+        self._log_link = f"/proc/self/fd/{self.log.fileno()}"
+        self.cursor = self.db.cursor()
+        return self.cursor
+
+    def sync_log(self) -> None:
+        assert self.log is not None
+        if sys.platform == "darwin":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # a plain fsync stops at the drive's cache
+                fcntl.fcntl(self.log, fcntl.F_FULLFSYNC)
+                return
+        _sync_data(self.log)
 
     def _check_side_files(self) -> None:
         """Refuse a journal whose log or index is missing while someone has it open.
@@ -107,20 +126,21 @@ class Connection:
         """Whether the log that it writes to is still the one that other processes would open."""
         if self.log is None:
             return False
-        fd = self.log.fileno()
-        with contextlib.suppress(OSError):
-            # On Linux a stat makes the next write update the file's times, which slows the sync.
-            if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{fd}") == self.log.name:
-                return True
         try:
-            return os.path.samestat(os.fstat(fd), os.stat(self.log.name))
+            # On Linux a stat makes the next write update the file's times, which slows the sync.
+            if sys.platform == "linux" and os.readlink(self._log_link) == self.log.name:
+                return True
+        except OSError:
+            pass
+        try:
+            return os.path.samestat(os.fstat(self.log.fileno()), os.stat(self.log.name))
         except FileNotFoundError:
             return False
 
     def close(self, *, wait: bool = True) -> None:
         if wait:
             with self.lock:
-                db, log, self.db, self.log, self.sync = self.db, self.log, None, None, None
+                self.cursor, db, log, self.db, self.log = None, self.db, self.log, None, None
                 if log is not None:
                     log.close()
                 if db is not None:

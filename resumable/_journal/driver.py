@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from .._protocol import ops
 from .._protocol.ops import Steps
+from .._protocol.rows import Row
 from . import journal as journals
 from . import scope as scopes
 from .journal import Journal
@@ -58,6 +59,10 @@ class Driver:
         except ops.Escaping as escaping:
             return ops.Outcome(error=escaping.args[0])
 
+    def _peek(self, op: ops.Peek) -> Row | None:
+        store = self.journal.store
+        return store.read(op.id) if store.is_local else None
+
     def _own(self, op: ops.Own) -> str:
         if self._owner is None:
             self._owner = self.journal.hold()
@@ -82,8 +87,9 @@ class Driver:
 
     _PERFORM: ClassVar[dict[type, Callable[[Any, Any], Any]]] = {
         ops.Read: lambda self, op: self.journal.store.read(op.id),
+        ops.Peek: _peek,
         ops.Scan: lambda self, op: self.journal.store.scan(**op._asdict()),
-        ops.Commit: lambda self, op: self.journal.store.commit(op.writes, sync=op.sync),
+        ops.Commit: lambda self, op: self.journal.commit(op.writes, op.sync),
         ops.Now: lambda self, op: self.journal.store.now(),
         ops.Alive: lambda self, op: self.journal.alive(op.owner),
         ops.Alone: lambda self, op: scopes.is_alone(self.scope),

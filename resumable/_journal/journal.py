@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from .._protocol.rows import Write
 from . import holders, location
+from .clerk import Clerk
 from .store import Store
 
 let_go = holders.let_go
@@ -22,6 +24,9 @@ class Journal:
         self.ambient: dict[str, Any] = {}  # RESUMABLE_RUN_ID -> its scope in this process
         self.opened: Store | None = None
         self.process: str | None = None
+        # For a local store. Reads have their own, so that they never wait for an fsync.
+        self.writer: Clerk | None = None
+        self.reader: Clerk | None = None
         self._options = {"create": create, "announce": announce}
         self._opening = threading.Lock()
 
@@ -30,8 +35,16 @@ class Journal:
         if self.opened is None:
             with self._opening:
                 if self.opened is None:
-                    self.opened = location.open_store(self.url, **self._options)
+                    store = location.open_store(self.url, **self._options)
+                    if store.is_local:
+                        self.writer, self.reader = Clerk(store), Clerk(store)
+                    self.opened = store
         return self.opened
+
+    def commit(self, writes: Sequence[Write], sync: bool) -> bool:
+        if self.writer is None:
+            return self.store.commit(writes, sync=sync)
+        return self.writer.commit(writes, sync)
 
     def hold(self) -> str:
         """Return an owner token that is alive until `let_go`, or until this process dies."""

@@ -16,6 +16,10 @@ T = TypeVar("T")
 
 PATIENCE = 30.0  # seconds to wait for a writer that does not let go
 
+# Seconds between a writer's tries before it joins the queue. Turns taken in strict order cost
+# a switch of process each, so the queue is only there to see that nobody starves.
+_NAPS = (0, 0, 0.0001, 0.0005, 0.001, 0.002, 0.004, 0.004, 0.004, 0.004)
+
 STAMP_SIZE = 16
 
 # Locked bytes lie past the file's content, because Windows forbids reading them. Every release
@@ -40,6 +44,11 @@ if sys.platform == "win32":
         with contextlib.suppress(PermissionError):  # it was not locked
             msvcrt.locking(fd, msvcrt.LK_UNLCK, 1)
 
+    def _write_at(file: "LockFile", data: bytes, offset: int) -> None:
+        with file.mutex:
+            os.lseek(file.fd, offset, os.SEEK_SET)
+            os.write(file.fd, data)
+
 else:
     import fcntl
 
@@ -56,6 +65,9 @@ else:
 
     def unlock(fd: int, offset: int) -> None:
         fcntl.lockf(fd, fcntl.LOCK_UN, 1, offset)
+
+    def _write_at(file: "LockFile", data: bytes, offset: int) -> None:
+        os.pwrite(file.fd, data, offset)
 
 
 def identity(status: os.stat_result) -> tuple[int, int]:
@@ -77,7 +89,7 @@ class LockFile:
         self.identity = identity(os.fstat(self.fd))
         self.token: str | None = None  # set by liveness
         self.mutex = threading.RLock()  # guards the descriptor; never held while waiting to write
-        self._line: dict[int, threading.Lock] = {}  # our writing threads, first come first served
+        self._turn = threading.RLock()  # among our threads, each of which has its own deadline
         self._woken = threading.Lock()
         self._wanted = self._queued = False
         self._last_write = 0.0
@@ -99,9 +111,10 @@ class LockFile:
 
     def set_rows_synced(self, rows: int) -> None:
         """This is not synced itself: if it is lost, it is only too low."""
-        with self.mutex, contextlib.suppress(OSError):
-            os.lseek(self.fd, STAMP_SIZE, os.SEEK_SET)
-            os.write(self.fd, rows.to_bytes(8))
+        try:  # noqa: SIM105, since every effect comes through here
+            _write_at(self, rows.to_bytes(8), STAMP_SIZE)
+        except OSError:
+            pass
 
     def _read(self, offset: int, size: int) -> bytes:
         with self.mutex:
@@ -120,39 +133,40 @@ class LockFile:
 
         Not a context manager: one written in Python can be interrupted before it cleans up.
         """
-        me = threading.get_ident()
-        if me in self._line:
-            raise Unavailable(
-                "The journal was written to from a signal handler or finalizer in the middle of "
-                "another write. Make that call from ordinary code."
-            )
-        try:
-            self._acquire(me)
-            result = action(*args)
-            self._last_write = time.monotonic()
-            return result
-        finally:
-            try:
-                self._release(me)
-            except BaseException:
-                self._release(me)
-                raise
-
-    def _acquire(self, me: int) -> None:
         arrived = time.monotonic()
-        turn = threading.Lock()
-        turn.acquire()
-        with self.mutex:
-            self._line[me] = turn
-            first = len(self._line) == 1
-        if not first:
-            turn.acquire()  # each thread ahead of us gives up by its own deadline
-        deadline = max(arrived, self._last_write) + PATIENCE
+        with self._turn:
+            if self._wanted:
+                raise Unavailable(
+                    "The journal was written to from a signal handler or finalizer in the middle "
+                    "of another write. Make that call from ordinary code."
+                )
+            try:
+                if not self._try_in_turn():
+                    self._wait(max(arrived, self._last_write) + PATIENCE)
+                self._last_write = time.monotonic()
+                return action(*args)
+            finally:
+                try:
+                    self._release()
+                except BaseException:
+                    self._release()
+                    raise
+
+    def _try_in_turn(self) -> bool:
+        """Whoever is next in line holds _QUEUE, so a busy writer cannot keep jumping ahead."""
         with self.mutex:
             self._wanted = True
-            # Whoever is next in line holds _QUEUE, so a busy writer cannot keep jumping ahead.
-            if try_lock(self.fd, _QUEUE) and try_lock(self.fd, _WRITE):
+            if self._queued or not try_lock(self.fd, _QUEUE):
+                return False
+            try:
+                return try_lock(self.fd, _WRITE)
+            finally:
                 unlock(self.fd, _QUEUE)
+
+    def _wait(self, deadline: float) -> None:
+        for nap in _NAPS:
+            time.sleep(nap)
+            if self._try_in_turn():
                 return
         while True:
             self._join_queue()
@@ -167,18 +181,13 @@ class LockFile:
                     "suspended or in a debugger: continue or end it, then try again."
                 )
 
-    def _release(self, me: int) -> None:
-        """Leave the line from any point in it. Starting over after an interruption is harmless."""
+    def _release(self) -> None:
+        """Starting over after an interruption is harmless."""
         with self.mutex:
-            if next(iter(self._line), None) == me:
-                self._wanted = False
-                unlock(self.fd, _WRITE)
-                if not self._queued:
-                    unlock(self.fd, _QUEUE)
-            self._line.pop(me, None)
-            turn = next(iter(self._line.values()), None)
-            if turn is not None and turn.locked():
-                turn.release()
+            self._wanted = False
+            unlock(self.fd, _WRITE)
+            if not self._queued:
+                unlock(self.fd, _QUEUE)
 
     def _join_queue(self) -> None:
         """The kernel's wait is prompt and fair but has no timeout, so a thread does it for us."""

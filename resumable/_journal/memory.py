@@ -12,6 +12,8 @@ _NONCE = os.urandom(4).hex()  # tells us from an earlier process with our pid
 
 
 class MemoryStore(Store):
+    is_local = True
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._rows: dict[str, Row] = {}

@@ -72,12 +72,11 @@ def prepare(path: str, layout: Layout, *, create: bool, announce: bool) -> locks
     return lock
 
 
-def check_version(path: str, layout: Layout, version: int) -> None:
-    if version > len(layout.migrations):
-        raise Unavailable(
-            f"The journal {path} has format {version}, and this release of resumable reads up "
-            f"to {len(layout.migrations)}. Upgrade resumable."
-        )
+def too_new(path: str, layout: Layout, version: int) -> Unavailable:
+    return Unavailable(
+        f"The journal {path} has format {version}, and this release of resumable reads up "
+        f"to {len(layout.migrations)}. Upgrade resumable."
+    )
 
 
 def _size(path: str) -> int | None:
@@ -130,7 +129,8 @@ def _version(path: str, layout: Layout) -> int:
         )
     if application != _APPLICATION_ID and (application or version or tables):
         raise _foreign(path)
-    check_version(path, layout, version)
+    if version > len(layout.migrations):
+        raise too_new(path, layout, version)
     if tables and version < 1:
         raise damaged(path, "its format version is missing")
     return int(version)

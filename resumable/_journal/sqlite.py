@@ -1,6 +1,5 @@
 """The default journal: one SQLite file, shared by the processes of one host."""
 
-import io
 import os
 import sqlite3
 import weakref
@@ -14,6 +13,7 @@ from .locks import identity
 from .store import Store
 
 _PRAGMAS = (
+    "synchronous = NORMAL",  # we sync the log ourselves, once the write lock is free for others
     "fullfsync = ON",  # a plain fsync on macOS stops at the drive's cache
     "cell_size_check = ON",
     "mmap_size = 0",  # a mapped file that is truncated kills the process
@@ -22,7 +22,13 @@ _PRAGMAS = (
 _COLUMN_TYPES = (str, int, str, str, str)
 
 
+class _GroupFailed(Exception):
+    """None of several batches was committed."""
+
+
 class SQLiteStore(Store):
+    is_local = True
+
     def __init__(
         self,
         path: str,
@@ -47,7 +53,8 @@ class SQLiteStore(Store):
         # Reads share the writer's connection, whose cache is warm, unless a commit is using it.
         self._main, self._spare = Connection(path), Connection(path)
         self._committing = self._closed = False
-        self._inserted = 0  # the number of the last row that this transaction added
+        # The number of the last row that we have committed, and that a transaction has added.
+        self._inserted = self._last_row = 0
         for connection in (self._main, self._spare):
             weakref.finalize(self, connection.close, wait=False)
         try:
@@ -76,10 +83,24 @@ class SQLiteStore(Store):
         return self._query(self._select + page, (after, limit))
 
     def commit(self, writes: Sequence[Write], *, sync: bool) -> bool:
+        return self._commit((writes,), sync)[0]
+
+    def commit_each(
+        self, batches: Sequence[Sequence[Write]], *, sync: bool
+    ) -> Sequence[bool | BaseException]:
+        try:
+            return self._commit(batches, sync)
+        except _GroupFailed:  # perhaps for the fault of one
+            return super().commit_each(batches, sync=sync)
+
+    def _commit(self, batches: Sequence[Sequence[Write]], sync: bool) -> list[bool]:
         try:
             # SQLite checkpoints inside COMMIT, so the lock covers that too. Before 3.51.3 a
             # checkpoint that races a writer can lose commits.
-            return self._lock.exclusively(self._transact, writes, sync)
+            verdicts = self._lock.exclusively(self._transact, batches)
+            if sync and True in verdicts:
+                self._sync()
+            return verdicts
         except FAILURES as error:
             raise explain(self._path, error) from error
 
@@ -101,9 +122,7 @@ class SQLiteStore(Store):
         self._spare.close()
         self._main.close()
 
-    def _connect(self, connection: Connection) -> sqlite3.Connection:
-        if connection.db is not None and connection.log is not None:
-            return connection.db
+    def _connect(self, connection: Connection) -> sqlite3.Cursor:
         if self._closed:
             raise Unavailable(f"The journal {self._path} was closed. Open it again.")
         self._check_journal()
@@ -115,14 +134,13 @@ class SQLiteStore(Store):
         schema.use_wal(self._path, db)
         self._check_version(db)
         self._check_nothing_lost(db)
-        connection.log = io.FileIO(self._path + "-wal")
-        return db
+        return connection.ready()
 
     def _query(self, sql: str, parameters: tuple[object, ...]) -> list[Row]:
         connection = self._spare if self._committing else self._main
         try:
             with connection.lock:
-                cursor = self._connect(connection).cursor()
+                cursor = (connection.cursor or self._connect(connection)).connection.cursor()
                 try:
                     rows = cursor.execute(sql, parameters).fetchall()
                 finally:
@@ -132,62 +150,96 @@ class SQLiteStore(Store):
         for row in rows:
             if tuple(map(type, row)) != _COLUMN_TYPES:
                 raise damaged(self._path, "a row holds a value of the wrong type")
-        return list(map(Row._make, rows))
+        return rows and list(map(Row._make, rows))
 
-    def _transact(self, writes: Sequence[Write], sync: bool) -> bool:
+    def _transact(self, batches: Sequence[Sequence[Write]]) -> list[bool]:
         main = self._main
         with main.lock:
-            db = self._connect(main)
+            db = main.cursor or self._connect(main)
             self._check_journal()
             if not main.log_is_in_place():
                 raise self._replaced(self._path + "-wal")
-            if main.sync != sync:
-                main.sync = None
-                db.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
-                main.sync = sync
             try:
-                self._committing, self._inserted = True, 0
+                self._committing, self._last_row = True, self._inserted
                 db.execute("BEGIN IMMEDIATE")
-                version = self._check_version(db)
+                self._check_version(db)
                 # No loop statement here: Python 3.13.0 skips `finally` and `with` if a signal
                 # arrives as a loop jumps back.
-                if not all(self._apply(db, write) for write in writes):
-                    return False
-                if sync and not any(row and row.version != old for _, old, row in writes):
-                    # SQLite syncs only if something changed, but earlier commits count on it.
-                    db.execute(f"PRAGMA user_version = {version}")
-                db.execute("COMMIT")
-                if sync and self._inserted:
-                    self._lock.set_rows_synced(self._inserted)
-                return True
+                if len(batches) > 1:
+                    verdicts = self._commit_group(db, batches)
+                elif (verdicts := [self._apply(db, batches[0])])[0]:
+                    db.execute("COMMIT")
+                else:
+                    return verdicts
+                self._inserted = self._last_row
+                return verdicts
             finally:
                 self._committing = False
-                db.rollback()  # does nothing after COMMIT
+                db.connection.rollback()  # does nothing after COMMIT
 
-    def _apply(self, db: sqlite3.Connection, write: Write) -> bool:
-        id, expected, row = write
-        if row is None:
-            return self._stored_version(db, id) == expected
-        if expected != ABSENT:
-            change = (row.version, row.flag, row.data, id, expected)
-            return db.execute(self._update, change).rowcount == 1
+    def _commit_group(self, db: sqlite3.Cursor, batches: Sequence[Sequence[Write]]) -> list[bool]:
+        verdicts = []
         try:
-            self._inserted = db.execute(self._insert, row).lastrowid or 0
-        except sqlite3.IntegrityError:
-            if self._stored_version(db, id) == ABSENT:
-                raise damaged(self._path, f"row {id} exists but cannot be read") from None
-            return False
+            for writes in batches:
+                # One that is refused at its only row, with its checks first, leaves nothing behind.
+                checks = [write for write in writes if write.row is None]
+                if len(writes) - len(checks) < 2 and len({w.id for w in writes}) == len(writes):
+                    verdicts.append(self._apply(db, checks + [w for w in writes if w.row]))
+                    continue
+                last_row = self._last_row
+                db.execute("SAVEPOINT batch")
+                verdicts.append(self._apply(db, writes))
+                if not verdicts[-1]:
+                    db.execute("ROLLBACK TO batch")
+                    self._last_row = last_row
+                db.execute("RELEASE batch")
+            db.execute("COMMIT")
+        except (*FAILURES, Corrupt) as error:
+            raise _GroupFailed from error
+        return verdicts
+
+    def _apply(self, db: sqlite3.Cursor, writes: Sequence[Write]) -> bool:
+        for id, expected, row in writes:
+            if row is None:
+                if self._stored_version(db, id) != expected:
+                    return False
+            elif expected != ABSENT:
+                change = (row.version, row.flag, row.data, id, expected)
+                if db.execute(self._update, change).rowcount != 1:
+                    return False
+            else:
+                try:
+                    self._last_row = db.execute(self._insert, row).lastrowid or 0
+                except sqlite3.IntegrityError:
+                    if self._stored_version(db, id) == ABSENT:
+                        raise damaged(self._path, f"row {id} exists but cannot be read") from None
+                    return False
         return True
 
-    def _stored_version(self, db: sqlite3.Connection, id: str) -> object:
+    def _stored_version(self, db: sqlite3.Cursor, id: str) -> object:
         found = db.execute(self._version, (id,)).fetchall()
         return found[0][0] if found else ABSENT
 
-    def _check_version(self, db: sqlite3.Connection) -> int:
+    def _sync(self) -> None:
+        """Put every commit so far on disk. A checkpoint has synced those that left the log."""
+        main = self._main
+        with main.lock:
+            if main.cursor is None:  # closed for a fork in another thread
+                self._connect(main)
+            rows, self._inserted = self._inserted, 0
+            try:
+                self._committing = True
+                main.sync_log()
+            finally:
+                self._committing = False
+            if rows:
+                self._lock.set_rows_synced(rows)
+
+    def _check_version(self, db: sqlite3.Connection | sqlite3.Cursor) -> None:
         """A newer release may upgrade the journal while we have it open."""
-        version: int = db.execute("PRAGMA user_version").fetchall()[0][0]
-        schema.check_version(self._path, self._layout, version)
-        return version
+        version = db.execute("PRAGMA user_version").fetchall()[0][0]
+        if version > len(self._layout.migrations):
+            raise schema.too_new(self._path, self._layout, version)
 
     def _check_nothing_lost(self, db: sqlite3.Connection) -> None:
         """SQLite takes a damaged frame for the end of its log, and drops the rest in silence."""
@@ -212,7 +264,7 @@ class SQLiteStore(Store):
             status = os.stat(path)
         except FileNotFoundError:
             raise self._replaced(path) from None
-        if identity(status) != expected:
+        if (status.st_dev, status.st_ino) != expected:
             raise self._replaced(path)
         return status
 

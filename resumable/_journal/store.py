@@ -15,6 +15,9 @@ class Store(ABC):
     not read as absent. Rows are never deleted.
     """
 
+    # Reading is cheap, and commits take turns. If not, round trips are dear, and can overlap.
+    is_local = False
+
     @abstractmethod
     def read(self, id: str) -> Row | None:
         """Return the latest committed row, or None if there is none."""
@@ -35,6 +38,18 @@ class Store(ABC):
         A commit always survives the death of this process. With `sync` it survives a power cut,
         and so does every commit before it. A power cut loses only a suffix of the commits.
         """
+
+    def commit_each(
+        self, batches: Sequence[Sequence[Write]], *, sync: bool
+    ) -> Sequence[bool | BaseException]:
+        """Commit several batches in order, each on its own terms. Return each verdict or error."""
+        outcomes: list[bool | BaseException] = []
+        for writes in batches:
+            try:
+                outcomes.append(self.commit(writes, sync=sync))
+            except Exception as error:
+                outcomes.append(error)
+        return outcomes
 
     @abstractmethod
     def process(self) -> str:

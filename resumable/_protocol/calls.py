@@ -10,21 +10,22 @@ from .._errors import Busy, Invalid, Paused
 from .._values import decode
 from . import drift, failures, identity
 from .ops import (
+    HEED,
+    NOW,
     Commit,
+    Escaping,
     Invoke,
     MayWait,
-    Now,
     Outcome,
     Patience,
+    Peek,
     Read,
-    Sleep,
     Steps,
     load,
     load_known,
     outcome_of,
-    throw,
 )
-from .records import EFFECT, LINKED, QUESTION, RUN, Record, put
+from .records import EFFECT, LINKED, QUESTION, RUN, Record, put, to_millisecond
 from .rows import Write
 from .trail import Call, Pause, Trail, read_trail
 
@@ -57,12 +58,23 @@ def perform(call: Call, procedure: Procedure) -> Steps[Any]:
 
     trail.active.add(call)
     try:
-        value, error, _ = yield from outcome_of(_in_trail(trail, call, procedure))
-        if error is None:
-            return value
+        yield from _admit(trail, call)
+        try:
+            value = yield from procedure(call)
+            yield HEED  # a caller that is cancelled at the last moment sees an exception
+        except GeneratorExit:
+            raise
+        except BaseException as raised:
+            error = raised.args[0] if isinstance(raised, Escaping) else raised
+            if not (call.spent or is_pause(error)):
+                failed(trail, call, error)
+            raise
+        trail.caught.pop(call.slot, None)
+        return value
+    except BaseException as error:
         if is_pause(error):
             yield from unwind(trail, call, error)
-        throw(error)
+        raise
     finally:
         trail.active.discard(call)
 
@@ -76,7 +88,8 @@ def _needs_run(call: Call, other_fix: str) -> Invalid:
     )
 
 
-def _in_trail(trail: Trail, call: Call, procedure: Procedure) -> Steps[Any]:
+def _admit(trail: Trail, call: Call) -> Steps[None]:
+    """Give a call its slot, or raise what it must meet instead."""
     # A task beside the paused one may still ask, so that people get all questions at once.
     if trail.paused and (call.declared.kind != QUESTION or call.strand.name == ""):
         raise Pause(list(trail.questions.values()))
@@ -109,20 +122,6 @@ def _in_trail(trail: Trail, call: Call, procedure: Procedure) -> Steps[Any]:
         drifted = trail.drift is not None and trail.drift[1] is refusal
         failed(trail, call, None if handled or drifted else refusal)
         raise
-    value, error, _ = yield from outcome_of(_heeding_cancellation(procedure(call)))
-    if error is None:
-        trail.caught.pop(call.slot, None)
-        return value
-    if not (call.spent or is_pause(error)):
-        failed(trail, call, error)
-    throw(error)
-
-
-def _heeding_cancellation(steps: Steps[Any]) -> Steps[Any]:
-    """A caller that is cancelled at the last moment sees an exception, so the trail must too."""
-    value = yield from steps
-    yield Sleep(0)
-    return value
 
 
 def failed(trail: Trail, call: Call, error: BaseException | None) -> None:
@@ -134,7 +133,7 @@ def failed(trail: Trail, call: Call, error: BaseException | None) -> None:
 
 
 def _link(trail: Trail, call: Call) -> Steps[Record]:
-    now = round((yield Now()), 3)
+    now = to_millisecond((yield NOW))
     return trail.place(
         identity.of_slot(trail.id, call.slot),
         version=1,
@@ -156,7 +155,7 @@ def read_and_heed(trail: Trail) -> Steps[None]:
     """Finish opening a claimed trail. A caller that was cancelled meanwhile would never leave."""
     if not trail.loaded:
         yield from open_trail(trail)
-    yield Sleep(0)
+    yield HEED
 
 
 def is_pause(error: BaseException) -> bool:
@@ -235,18 +234,18 @@ def invoke(call: Call, trail: Trail) -> Steps[Outcome]:
     return closed if closed.error else closed.value
 
 
-def current(call: Call) -> Steps[Record | None]:
+def current(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
     """The call's entry as it stands, linked into the trail if it was stored from elsewhere."""
-    record = yield from (load_known if call.stored else load)(call.id)
+    record = yield from (load_known(call.id) if call.stored else load(call.id, how))
     while record is not None and call.link is not None:
         yield from store(call, None)
     return record
 
 
-def first_look(call: Call) -> Steps[Record | None]:
+def first_look(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
     """Like `current`, but trusts the trail that a call is new. Storing it will tell."""
     known_new = call.key is None and not call.stored and not call.addressed
-    return None if known_new else (yield from current(call))
+    return None if known_new else (yield from current(call, how))
 
 
 def draft(call: Call) -> Record:
@@ -278,14 +277,17 @@ def store(
 ) -> Steps[bool]:
     """Commit a call's entry with its link, provided that we still own what encloses it."""
     trail, link = call.trail, call.link
-    records = [one for one in (also, record, link) if one is not None]
-    writes = [put(one) for one in records]
+    writes, new_rows = [], 0
+    for one in (also, record, link):
+        if one is not None:
+            writes.append(put(one))
+            new_rows += trail is not None and one.version == 1 and one.parent == trail.id
     guard = trail.guard if trail else None
     saved: bool = yield Commit([*writes, guard] if guard else writes, sync)
     if trail is None:
         return saved
     if saved:
-        trail.rows += sum(one.version == 1 and one.parent == trail.id for one in records)
+        trail.rows += new_rows
     else:
         if guard and (yield from load_known(guard.id)).version != guard.expected:
             what = "run" if trail.record.kind == RUN else "call"

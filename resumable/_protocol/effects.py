@@ -10,12 +10,13 @@ from .._values import encode
 from . import calls, drift, identity
 from .failures import describe
 from .ops import (
+    NOW,
+    OWN,
     Alive,
     Invoke,
-    Now,
     Outcome,
-    Own,
     Patience,
+    Peek,
     Sleep,
     Steps,
     load_known,
@@ -95,7 +96,7 @@ def _undo_mutations(call: Call) -> None:
 def _acquire(policy: Policy, call: Call) -> Steps[Record]:
     """Return the entry when it is done, or when our intent to run it is on disk."""
     patience = Patience(policy.wait)
-    record = yield from calls.first_look(call)
+    record = yield from calls.first_look(call, Peek)
     while record is None or record.state != DONE:
         claimed = None
         if record is None or record.state in (FAILED, WAITING):
@@ -106,7 +107,7 @@ def _acquire(policy: Policy, call: Call) -> Steps[Record]:
         elif record.state == IN_DOUBT:
             claimed = yield from _settle(policy, call, record)
         elif not (yield Alive(record.owner)):
-            yield from save(orphaned(record, (yield Now())))
+            yield from save(orphaned(record, (yield NOW)))
         elif not (yield from patience.wait()):
             raise Busy(
                 f"The {record.label} is still running elsewhere after {policy.wait:g} seconds. "
@@ -125,13 +126,13 @@ def orphaned(record: Record, now: float) -> Record:
 
 
 def _intend(call: Call, record: Record, event: str = "", **fields: Any) -> Steps[Record | None]:
-    now = yield Now()
+    now = yield NOW
     attempt = record.attempts + 1
     intent = record.to(
         RUNNING,
         now,
         event or (f"attempt {attempt}" if attempt > 1 else ""),
-        owner=(yield Own()),
+        owner=(yield OWN),
         attempts=attempt,
         key_used=record.key_used or int(now),
         ended=None,
@@ -143,7 +144,7 @@ def _intend(call: Call, record: Record, event: str = "", **fields: Any) -> Steps
 def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
     """Get past a doubt, or raise. None means that the entry must be read again."""
     drift.check_arguments(record, call)
-    now = yield Now()
+    now = yield NOW
     changed = drift.changed_parameters(record, call)
     if not policy.can_settle(record, now) or set(changed) & set(record.omitted):
         raise in_doubt(record)
@@ -154,7 +155,7 @@ def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
     if policy.reconcile is None:
         return (yield from _intend(call, record, f"attempt {record.attempts + 1}, same key"))
 
-    held = record.to(RUNNING, now, owner=(yield Own()))
+    held = record.to(RUNNING, now, owner=(yield OWN))
     if not (yield from calls.store(call, held)):
         return None
     verdict, error, _ = yield from outcome_of(_reconcile(policy, call, held))
@@ -174,7 +175,7 @@ def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
                     id=held.id,
                 )
             return claimed  # type: ignore[no-any-return]
-    yield from _give_up(held.to(IN_DOUBT, (yield Now()), f"not reconciled: {describe(error)}"))
+    yield from _give_up(held.to(IN_DOUBT, (yield NOW), f"not reconciled: {describe(error)}"))
     throw(error)
 
 
@@ -182,7 +183,7 @@ def _reconcile(policy: Policy, call: Call, record: Record) -> Steps[Any]:
     assert policy.reconcile is not None
     key = identity.idempotency_key(record.id, record.generation)
     ask = Invoke(policy.reconcile, call.args, call.kwargs, None, key)
-    now = yield Now()
+    now = yield NOW
     unsettled = min(policy.settle, (record.ended or now) + policy.settle - now)
     outcome: Outcome = yield ask
     if outcome.value is Verdict.NOT_DONE and unsettled > 0:
@@ -211,7 +212,7 @@ def _succeed(call: Call, mine: Record, value: Any, event: str = "", **fields: An
     fields.update(result=result, doubt=False, ended=None, key_used=None)
     record = mine
     try:
-        while not (yield from save(record.to(DONE, (yield Now()), event, **fields))):
+        while not (yield from save(record.to(DONE, (yield NOW), event, **fields))):
             record = yield from load_known(mine.id)
             # Being presumed dead is harmless until someone has acted on it.
             if (record.state, record.attempts) != (IN_DOUBT, mine.attempts):
@@ -246,7 +247,7 @@ def _fail(policy: Policy, record: Record, outcome: Outcome, children: int) -> St
     """Record an attempt that raised. Returns whether another is safe."""
     error = outcome.error
     assert error is not None
-    now = yield Now()
+    now = yield NOW
     paused = calls.is_pause(error)
     refused = not paused and isinstance(error, policy.fail_on)
     transient = not (paused or refused) and isinstance(error, policy.retry_on)

@@ -28,6 +28,12 @@ class Read(NamedTuple):
     id: str
 
 
+class Peek(NamedTuple):
+    """A Read that may give None without looking, for a caller whose commit will tell anyway."""
+
+    id: str
+
+
 class Scan(NamedTuple):
     """Gives a list of Rows, as `Store.scan` does."""
 
@@ -93,6 +99,10 @@ class Outcome(NamedTuple):
     started: bool = True  # False if the caller was cancelled before the code could start
 
 
+# Made once, for the path that every call takes.
+NOW, OWN, HEED = Now(), Own(), Sleep(0)
+
+
 class Escaping(BaseException):
     """Carries a StopIteration out, which a generator would turn into RuntimeError."""
 
@@ -113,8 +123,8 @@ def outcome_of(steps: Steps[Any]) -> Steps[Outcome]:
         return Outcome(error=error)
 
 
-def load(id: str) -> Steps[Record | None]:
-    row = yield Read(id)
+def load(id: str, how: type[Read | Peek] = Read) -> Steps[Record | None]:
+    row = yield how(id)
     if row is None:
         return None
     if row.id != id:

@@ -7,6 +7,7 @@ from .._values import conform, conform_described, decode, encode, fingerprint, p
 from . import calls, identity
 from .ops import Commit, Now, Steps, load_given, load_known, save, throw
 from .records import DONE, FAILED, LINKED, QUESTION, WAITING, Record, put
+from .rows import Write
 from .trail import Call, Pause
 from .views import view
 
@@ -156,6 +157,8 @@ def answer(id: str, value: Any, by: str | None) -> Steps[bool]:
         result = encode_answer(record, value)
         if record.state == DONE:
             if same_answer(record.result or "", result):
+                # The first may have died before it was synced.
+                yield Commit([Write(record.id, record.version)], sync=True)
                 return False
             raise AlreadyAnswered(
                 f"The {record.label} was already answered {plain(record.result or '')!r:.200}"

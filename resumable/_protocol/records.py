@@ -1,12 +1,11 @@
 """The one record, its life cycle, and its stored form."""
 
-import json
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Self, dataclass_transform
 
 from .._errors import Corrupt
-from .._values import digest
+from .._values import digest, read_header, write_json
 from .rows import ABSENT, Row, Write
 
 EFFECT: Final = "effect"
@@ -59,8 +58,25 @@ _EVENTS_KEPT = 20
 _EVENT_LENGTH = 300
 
 
-class Record(NamedTuple):
-    """An effect, choice, question, step or run. Fields at their default are not stored."""
+@dataclass_transform()
+class _Sparse:
+    """Holds only the fields that it was given, since each kind of record uses few of them."""
+
+    def __init__(self, id: str, **fields: Any) -> None:
+        fields["id"] = id
+        self.__dict__ = fields
+
+    def _replace(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        copy.__dict__ = self.__dict__ | changes
+        return copy
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+
+class Record(_Sparse):
+    """An effect, choice, question, step or run. It is copied, never changed."""
 
     id: str
     version: int = ABSENT
@@ -124,18 +140,16 @@ class Record(NamedTuple):
         """The next version of this record."""
         if state not in TRANSITIONS[self.kind].get(self.state, ()):
             raise AssertionError(f"{self.kind} {self.id} cannot go from {self.state} to {state}")
-        now = round(now, 3)
+        now = to_millisecond(now)
         if event:
             changes["events"] = (*self.events[1 - _EVENTS_KEPT :], (now, event[:_EVENT_LENGTH]))
         if state != RUNNING:
             changes["owner"] = None
-        return self._replace(
-            version=self.version + 1,
-            state=state,
-            created=self.created or now,
-            updated=now,
-            **changes,
-        )
+        changes["version"], changes["state"] = self.version + 1, state
+        changes["created"], changes["updated"] = self.created or now, now
+        following = object.__new__(Record)
+        following.__dict__ = self.__dict__ | changes
+        return following
 
     def is_overdue(self, now: float) -> bool:
         return self.state == WAITING and self.deadline is not None and now >= self.deadline
@@ -150,49 +164,67 @@ class Record(NamedTuple):
 
     @property
     def flag(self) -> str:
-        if self.state == LINKED:
-            return ""
-        if self.kind in (RUN, SESSION):
-            return "" if self.state == DONE else UNFINISHED
-        doubtful = self.kind == EFFECT and self.state in (RUNNING, IN_DOUBT)
-        return PENDING if doubtful or (self.kind, self.state) == (QUESTION, WAITING) else ""
+        return _FLAGS.get((self.kind, self.state), "")
 
 
-_HEADER_FIELDS = Record._fields[3:-3]
-_HEADER_DEFAULTS = Record("")[3:-3]
-_dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_FLAGS = {
+    (EFFECT, RUNNING): PENDING,
+    (EFFECT, IN_DOUBT): PENDING,
+    (QUESTION, WAITING): PENDING,
+    **{(k, state): UNFINISHED for k in (RUN, SESSION) for state in (RUNNING, FAILED, WAITING)},
+}
+_BESIDE_HEADER = frozenset(("id", "version", "parent", "args", "result", "prompt"))
+_DEFAULTS = {n: getattr(Record, n) for n in Record.__annotations__ if n not in _BESIDE_HEADER}
+_TUPLES = frozenset(("omitted", "awaits", "then", "events"))
+_SCALARS = frozenset(_DEFAULTS) - _TUPLES
+
+
+def to_millisecond(now: float) -> float:
+    return (now * 1000 + 0.5) // 1 / 1000  # several times faster than `round`
+
+
+def seal(record: Record) -> Row:
+    """Five lines: checksum, header, arguments, result, prompt. Defaults are left out."""
+    header = {}
+    for name, value in record.__dict__.items():
+        if name not in _BESIDE_HEADER and value != _DEFAULTS[name]:
+            header[name] = value
+    id, version, parent, flag = record.id, record.version, record.parent, record.flag
+    values = f"{record.args or ''}\n{record.result or ''}\n{record.prompt or ''}"
+    body = f"{write_json(header)}\n{values}"
+    return Row(id, version, parent, flag, f"{_checksum(id, version, parent, flag, body)}\n{body}")
 
 
 def _checksum(id: str, version: int, parent: str, flag: str, body: str) -> str:
     return digest(f"{id}\n{version}\n{parent}\n{flag}\n{body}")
 
 
-def seal(record: Record) -> Row:
-    """Five lines: checksum, header, arguments, result, prompt."""
-    fields = zip(_HEADER_FIELDS, record[3:-3], _HEADER_DEFAULTS, strict=True)
-    header = _dump({name: value for name, value, default in fields if value != default})
-    body = f"{header}\n{record.args or ''}\n{record.result or ''}\n{record.prompt or ''}"
-    place = record.id, record.version, record.parent, record.flag
-    return Row(*place, f"{_checksum(*place, body)}\n{body}")
-
-
 def unseal(row: Row) -> Record:
     """The record in a row, or Corrupt."""
+    id, version, parent, flag, data = row
     try:
-        checksum, body = row.data.split("\n", 1)
-        if checksum != _checksum(row.id, row.version, row.parent, row.flag, body):
+        checksum, body = data.split("\n", 1)
+        if checksum != _checksum(id, version, parent, flag, body):
             raise ValueError("its checksum does not match")
         header, args, result, prompt = body.split("\n")
-        fields = json.loads(header)
-        for name in ("omitted", "awaits", "then"):
-            if name in fields:
-                fields[name] = tuple(fields[name])
-        if "events" in fields:
-            fields["events"] = tuple(map(tuple, fields["events"]))
-        fields.update(args=args or None, result=result or None, prompt=prompt or None)
-        return Record(row.id, row.version, row.parent, **fields)
+        fields = read_header(header)
+        if not _SCALARS.issuperset(fields):
+            _restore_tuples(fields)
+        fields["id"], fields["version"], fields["parent"] = id, version, parent
+        fields["args"], fields["result"] = args or None, result or None
+        fields["prompt"] = prompt or None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise damaged(row.id, f"cannot be read: {error}") from None
+        raise damaged(id, f"cannot be read: {error}") from None
+    record = object.__new__(Record)
+    record.__dict__ = fields
+    return record
+
+
+def _restore_tuples(fields: dict[str, Any]) -> None:
+    for name in fields.keys() - _SCALARS:
+        if name not in _TUPLES:
+            raise ValueError(f"it has an unknown field, {name!r:.40}")
+        fields[name] = tuple(map(tuple, fields[name]) if name == "events" else fields[name])
 
 
 def put(record: Record) -> Write:

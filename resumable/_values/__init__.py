@@ -7,7 +7,7 @@ from .encoding import encode, fingerprint, register
 from .exceptions import decode_error, encode_error
 from .hints import describe, show_type
 from .keys import Key, check_id
-from .tree import digest
+from .tree import digest, read_header, write_json
 
 __all__ = [
     "INJECTED",
@@ -26,6 +26,8 @@ __all__ = [
     "fingerprint",
     "parse_typed",
     "plain",
+    "read_header",
     "register",
     "show_type",
+    "write_json",
 ]

@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import orjson
 from blake3 import blake3
 
 from .._errors import Invalid
@@ -60,15 +61,31 @@ def hash_text(text: str) -> str:
 
 def digest(*parts: str) -> str:
     """32 hex characters that identify the parts, and where each ends."""
-    return hash_text("".join([f"{len(part)}:{part}" for part in parts]))
+    text = ""
+    for part in parts:
+        text += f"{len(part)}:{part}"
+    return hash_text(text)
 
 
-_write = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+def write_json(tree: Tree) -> str:
+    """Compact JSON for a tree whose floats are finite."""
+    try:
+        return orjson.dumps(tree).decode()
+    except TypeError:  # an integer beyond 64 bits, a lone surrogate, or deep nesting
+        return json.dumps(tree, check_circular=False, separators=(",", ":"))
+
+
+def read_header(text: str) -> Any:
+    """Not for values, since orjson reads an integer beyond 64 bits as a float."""
+    try:
+        return orjson.loads(text)
+    except ValueError:  # a lone surrogate
+        return json.loads(text)
 
 
 def dumps(tree: Tree) -> str:
     """One line of JSON, within the size limit."""
-    text = _write(tree)
+    text = write_json(tree)
     size = len(text)
     if not text.isascii():
         for line_break in "\x85\u2028\u2029":  # legal in JSON, but str.splitlines cuts at them

@@ -193,6 +193,8 @@ def vouching(works):
 class _Journal(journals.Journal):
     """A journal, and its store, whose every operation is left to the explorer."""
 
+    is_local = True
+
     def __init__(self):
         super().__init__("model://")
         self.opened = self
@@ -203,7 +205,7 @@ class _Journal(journals.Journal):
     def scan(self, **filters):
         return list(ask(ops.Scan(**filters)))
 
-    def commit(self, writes, *, sync):
+    def commit(self, writes, sync):
         return ask(ops.Commit(tuple(writes), sync))
 
     def now(self):

@@ -177,8 +177,8 @@ FAULTS = {
         "RD",
         "plain-crashes",
         effects._intend,
-        "now = yield Now()",
-        "now = (yield Now()) + __import__('time').perf_counter_ns()",
+        "now = yield NOW",
+        "now = (yield NOW) + __import__('time').perf_counter_ns()",
     ),
     "a dead owner keeps its run": (
         "progress",
@@ -191,7 +191,7 @@ FAULTS = {
         "progress",
         "plain-storage",
         effects._acquire,
-        "yield from save(orphaned(record, (yield Now())))",
+        "yield from save(orphaned(record, (yield NOW)))",
         "pass",
     ),
     "a retry waits for its own unrecorded attempt": (

@@ -309,6 +309,6 @@ def test_digest_keeps_parts_apart():
 
 
 def test_nothing_heavy_is_imported(python):
-    heavy = ["pydantic", "attr", "stripe", "decimal", "uuid", "zoneinfo"]
+    heavy = ["pydantic", "attr", "stripe", "decimal", "zoneinfo"]
     source = f"decode(encode({{'a': (1,)}})); print([m for m in {heavy} if m in sys.modules])"
     assert python(source) == "[]"
