@@ -14,21 +14,24 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+from resumable._seam.probing.running import NO_TELEMETRY
+
 from . import sizes
 from .report import Report
 
 # Each is a module with a TITLE and a `run(report)`.
-GROUPS = ["sqlite", "concurrency"]
+GROUPS = [
+    "sqlite",
+    "postgres",
+    "concurrency",
+    "frameworks",
+    "journal",
+    "runs",
+    "upkeep",
+    "imports",
+    "disk",
+]
 PEERS = ["dbos", "psycopg", "langgraph", "crewai", "llama-index-workflows"]
-NO_TELEMETRY = {
-    "CREWAI_DISABLE_TELEMETRY": "true",
-    "CREWAI_DISABLE_VERSION_CHECK": "true",
-    "CREWAI_TRACING_ENABLED": "false",
-    "DO_NOT_TRACK": "1",
-    "LANGCHAIN_TRACING_V2": "false",
-    "LANGSMITH_TRACING": "false",
-    "OTEL_SDK_DISABLED": "true",
-}
 
 
 def main() -> None:

@@ -79,7 +79,7 @@ def peak_memory() -> float:
 
 
 def _compete(contender: Contender, size: Size, pipe: Connection) -> None:
-    os.dup2(2, 1)  # standard output is for the report
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # standard output is for the report
     clock = Clock(size, pipe)
     contender(clock)
     memory, seconds = peak_memory(), sorted(clock.seconds)

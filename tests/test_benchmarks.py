@@ -1,0 +1,43 @@
+"""The benchmarks still run. Each contender checks for itself which bodies fired."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
+
+
+def benchmarks(*words):
+    command = [sys.executable, "-m", "benchmarks", "--smoke", *words]
+    return subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+
+
+def test_a_report_gives_timings_and_verdicts(tmp_path):
+    ran = benchmarks("sqlite", "journal", "--json", tmp_path / "figures.json")
+    assert ran.returncode == 0, ran.stderr
+    groups = json.loads((tmp_path / "figures.json").read_text())["groups"]
+    assert list(groups) == ["sqlite", "journal"]
+    for group in groups.values():
+        assert group["timings"] and group["checks"]
+        for name, figures in group["timings"].items():
+            assert figures["samples"] == group["size"]["rounds"] * group["size"]["batch"]
+            assert {"median", "p99", "fsync"} <= figures.keys()
+            assert f"\n| {name} | " in ran.stdout
+
+    timings, check = groups["sqlite"]["timings"], groups["sqlite"]["checks"][0]
+    assert check["value"] == timings["keyed effect"]["median"] / timings["floor"]["median"]
+    assert check["holds"] == (check["value"] <= 1.5)
+    verdict = "yes" if check["holds"] else "**no**"
+    assert f"| {check['shown']} | {check['target']} | {verdict} |" in ran.stdout
+    assert "Not measured: what needs dbos." in ran.stdout
+    assert not os.path.exists(os.environ["RESUMABLE_URL"].removeprefix("sqlite:///"))
+
+
+def test_an_unknown_group_is_refused_before_any_runs():
+    ran = benchmarks("sqlite", "sqllite")
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert "no group sqllite. Choose from sqlite, " in ran.stderr
