@@ -57,25 +57,37 @@ def perform(call: Call, procedure: calls.Procedure) -> Steps[Any]:
     if not trail.sparse:
         return (yield from calls.perform(call, procedure))
     trail.take(call)
-    value, error, _ = yield from outcome_of(procedure(call))
-    if error is not None:
+    try:
+        return (yield from procedure(call))
+    except GeneratorExit:
+        raise
+    except BaseException:
         trail.release(call)
-        throw(error)
-    return value
+        raise
 
 
 def step(call: Call) -> Steps[Any]:
     return perform(call, choices.run)
 
 
-def keep(value: Any, call: Call, kind: str = STEP) -> Steps[Any]:
+def _first_look(call: Call, likely_new: bool = False) -> Steps[Record | None]:
+    """Spare a read that should miss, as in a place entered for the first time. Storing tells."""
+    assert call.trail is not None
+    if not call.stored and (likely_new or call.trail.record.version == 1):
+        return None
+    return (yield from calls.current(call))
+
+
+def keep(value: Any, call: Call, kind: str = STEP, likely_new: bool = False) -> Steps[Any]:
     """Store a step as finished, unless it is. Then run the call's body, if any, inside it."""
     fresh = False
-    while (record := (yield from calls.current(call))) is None:
+    record = yield from _first_look(call, likely_new)
+    while record is None:
         draft = calls.draft(call)._replace(kind=kind)
         record = draft.to(DONE, (yield Now()), result=encode(value), attempts=1)
         if fresh := (yield from calls.store(call, record)):
             break
+        record = yield from calls.current(call)
     if call.declared.function is None:
         return None
     outcome = yield from calls.invoke(call, calls.inner_trail(call, record, fresh=fresh))
@@ -86,8 +98,9 @@ def keep(value: Any, call: Call, kind: str = STEP) -> Steps[Any]:
 
 def attempt(call: Call) -> Steps[Any]:
     """Run a step's body, even if it has returned before. Its result is not stored."""
+    found = yield from _first_look(call)
     while True:
-        record = (yield from calls.current(call)) or calls.draft(call)
+        record = found or calls.draft(call)
         calls.check_kept(record)
         if record.state == DONE:
             break
@@ -96,6 +109,7 @@ def attempt(call: Call) -> Steps[Any]:
         )
         if (yield from calls.store(call, record)):
             break
+        found = yield from calls.current(call)
     trail = calls.inner_trail(call, record, fresh=record.version == 1 and record.state != DONE)
     value, error, _ = yield from calls.invoke(call, trail)
     state = DONE if error is None else WAITING if calls.is_pause(error) else FAILED
@@ -321,13 +335,15 @@ def read_note(name: str, key: str) -> Steps[Any]:
     return None if record is None else decode(record.result or "")
 
 
-def write_note(name: str, key: str, value: Any, *, replace: bool) -> Steps[Any]:
+def write_note(
+    name: str, key: str, value: Any, *, replace: bool, likely_new: bool = False
+) -> Steps[Any]:
     """Store a note, unless there is one and it is not to be replaced. Returns what stands."""
     result = encode(value)
     record = Record(identity.of_key(NOTE, name, key), kind=NOTE, name=name)
-    while True:
-        stored = yield from load(record.id)
-        if stored is not None and (not replace or stored.result == result):
-            return decode(stored.result or "")
+    stored = None if likely_new else (yield from load(record.id))
+    while stored is None or (replace and stored.result != result):
         if (yield from save((stored or record).to(DONE, (yield Now()), result=result))):
             return value
+        stored = yield from load(record.id)
+    return decode(stored.result or "")

@@ -105,12 +105,18 @@ class Place:
         return live[0] if live and not call.replayed else load(stored)
 
     async def record(
-        self, name: str, key: str, value: Any, then: Callable[[], Any] | None = None
+        self,
+        name: str,
+        key: str,
+        value: Any,
+        then: Callable[[], Any] | None = None,
+        *,
+        likely_new: bool = False,
     ) -> Any:
         """Record, in one commit, a step that has happened. The first value at an address stands.
 
         `then` is a coroutine function for what follows from it. It runs every time, and its
-        decorated calls belong to this step.
+        decorated calls belong to this step. `likely_new` saves a read if it is right.
         """
 
         async def follow() -> Any:
@@ -118,12 +124,14 @@ class Place:
 
         function = (lambda: blocking(follow())) if is_blocking() else follow
         call = self._call(STEP, name, key, False, then and function)
-        return await perform(steps.perform(call, partial(steps.keep, value)), self._scope)
+        keep = partial(steps.keep, value, likely_new=likely_new)
+        return await perform(steps.perform(call, keep), self._scope)
 
     async def jot(self, name: str, key: str, value: Any) -> None:
         """Like `record`, for bookkeeping that is no step of the user's. `recorded` reads it."""
         call = self._call(STEP, name, key, False)
-        await perform(steps.perform(call, partial(steps.keep, value, kind=NOTE)), self._scope)
+        keep = partial(steps.keep, value, kind=NOTE, likely_new=True)
+        await perform(steps.perform(call, keep), self._scope)
 
     async def attempt(self, name: str, key: str, body: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run `body` every time, for a framework whose results are recorded some other way.

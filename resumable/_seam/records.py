@@ -60,9 +60,9 @@ async def pin(name: str, key: str, value: Any) -> Any:
     return await perform(steps.write_note(name, key, value, replace=False))
 
 
-async def put_note(name: str, key: str, value: Any) -> None:
-    """Store a note, replacing any other."""
-    await perform(steps.write_note(name, key, value, replace=True))
+async def put_note(name: str, key: str, value: Any, *, likely_new: bool = False) -> None:
+    """Store a note, replacing any other. `likely_new` saves a read if it is right."""
+    await perform(steps.write_note(name, key, value, replace=True, likely_new=likely_new))
 
 
 def is_storable(value: Any) -> bool:
