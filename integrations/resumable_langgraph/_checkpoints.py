@@ -30,8 +30,8 @@ class Mark(NamedTuple):
     sums: dict[str, str] = {}  # noqa: RUF012
 
 
-async def write(thread: str, checkpoint_id: str, mark: Mark) -> None:
-    await seam.put_note(_NOTE, key(thread, checkpoint_id), list(mark))
+async def write(thread: str, checkpoint_id: str, mark: Mark, *, is_first: bool = True) -> None:
+    await seam.put_note(_NOTE, key(thread, checkpoint_id), list(mark), likely_new=is_first)
 
 
 async def _read(thread: str, checkpoint_id: str) -> Mark | None:

@@ -82,6 +82,8 @@ class _Node(Attempt):
         super().__init__(run, task, address)
         self._config, self._streaming = config, streaming
         self._output: list[Any] = []  # the live result, if there is one
+        self._is_new = False  # no earlier attempt has left anything
+        self._checked = 0  # how many of its writes
         self.questions = Questions(self, config)
 
     async def perform(self) -> Any:
@@ -119,14 +121,15 @@ class _Node(Attempt):
     async def _body(self) -> tuple[list[Any], Any]:
         place = seam.current_place()
         assert place is not None
-        scratchpad = await self.questions.load(is_new=place.is_new)
+        self._is_new = place.is_new
+        scratchpad = await self.questions.load(is_new=self._is_new)
         conf = {**self._config[CONF], SCRATCHPAD: scratchpad, ATTEMPT: self}
         if runtime := conf.get(_RUNTIME):
             conf[_RUNTIME] = runtime.override(stream_writer=Writer(runtime.stream_writer))
         config, command = {**self._config, CONF: conf}, None
         try:
             async with self.reporting_doubt():
-                self._output.append(await self._execute(place, config))
+                self._output.append(await self._execute(config))
         except ParentCommand as jump:  # a way of returning
             command = jump.args[0]
             if ":" in str(command.graph) and command.graph != conf["checkpoint_ns"]:
@@ -139,14 +142,14 @@ class _Node(Attempt):
             raise doubt
         writes = list(self.task.writes)
         _state.name_messages(self.run.loop, writes)
-        _state.check(self.run.loop, writes)
+        _state.check(self.run.loop, writes, self._checked)
         return writes, command
 
-    async def _execute(self, place: seam.Place, config: Any) -> Any:
+    async def _execute(self, config: Any) -> Any:
         proc, task = self.task.proc, self.task
         if any(_is_edge(writer) for writer in task.writers):
             session = self.run.invocation.session
-            if not place.is_new and (packed := await session.recorded(*self._edge_step(0))):
+            if not self._is_new and (packed := await session.recorded(*self._edge_step(0))):
                 output = unpack(self.run.serde, packed, task.name)
                 for writer in self._with_edges(task.writers):
                     await _invoke(writer, output, config)
@@ -175,10 +178,15 @@ class _Node(Attempt):
         if index == 0:
             if doubt := self.doubt():
                 raise doubt
-            _state.check(self.run.loop, self.task.writes)
+            writes = list(self.task.writes)
+            _state.check(self.run.loop, writes)
+            self._checked = len(writes)
             packed = pack(self.run.serde, output)
         return await self.run.invocation.session.record(
-            *self._edge_step(index), packed, then=lambda: _invoke(edge, output, config)
+            *self._edge_step(index),
+            packed,
+            then=lambda: _invoke(edge, output, config),
+            likely_new=self._is_new,
         )
 
     def _save(self, outcome: tuple[list[Any], Any]) -> Any:

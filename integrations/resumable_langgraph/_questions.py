@@ -49,12 +49,15 @@ class Questions:
     def __init__(self, attempt: Attempt, config: Any) -> None:
         self._attempt, self._conf = attempt, config[CONF]
         self._invocation = attempt.run.invocation
-        self._note = key(self._invocation.session.id, attempt.address)
         self._resume = self._conf[SCRATCHPAD].resume
         self._asked: dict[str, str] = {}  # slot -> question id
         self._answered: dict[str, int] = {}  # slot -> index in `_resume`
         # Answers that LangGraph delivers itself come first, and go by order.
         self._given, self._order = 0, itertools.count()
+
+    @property
+    def _note(self) -> str:
+        return key(self._invocation.session.id, self._attempt.address)
 
     async def load(self, *, is_new: bool) -> Any:
         """Returns the scratchpad for the attempt."""

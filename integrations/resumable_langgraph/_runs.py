@@ -99,13 +99,15 @@ class Run:
         start = metadata["step"] + 1 - self.depth if self.start is None else self.start
         mark = Mark(self.line, start, self.origin)
         first, self.saved = not self.saved, True
-        if first or self.loop.durability == "exit":  # its parent's mark cannot stand in for it
+        early = first or self.loop.durability == "exit"  # its parent's mark cannot stand in for it
+        if early:
             await _checkpoints.write(thread.id, checkpoint["id"], mark)
         with _checkpoints.watching() as seen:
             result = await seam.call(put, *args)
         kept = {k: v for k, v in self.sums.items() if k and k not in new_versions}
         self.sums = kept | _checkpoints.checksums(thread, checkpoint, seen)
-        await _checkpoints.write(thread.id, checkpoint["id"], mark._replace(sums=self.sums))
+        mark = mark._replace(sums=self.sums)
+        await _checkpoints.write(thread.id, checkpoint["id"], mark, is_first=not early)
         if first and not thread.base and not self.loop.is_nested:
             thread.base = "stored"  # if the thread is empty again, it was deleted
             await thread.save()

@@ -1,25 +1,30 @@
 """Refusing a node's update before it is stored, if the graph could not go on from it."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import functools
 import operator
+import pickle
 import uuid
 from typing import Any
 
-from langchain_core.messages import BaseMessage, RemoveMessage
+from langchain_core.messages import BaseMessage
 from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.graph.message import add_messages
 from langgraph.pregel import _messages
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 
-def check(loop: Any, writes: Any) -> None:
-    """Raise what a reducer or the schema would raise later, when the update is already stored."""
+def check(loop: Any, writes: list[Any], passed: int = 0) -> None:
+    """Raise what a reducer or the schema would raise later, when the update is already stored.
+
+    `passed` says how many of the writes have been through this before.
+    """
     graph = getattr(loop._migrate_checkpoint, "__self__", None)
     builder = getattr(graph, "builder", None)
-    if builder is None:
+    if builder is None or not any(name in builder.channels for name, _ in writes[passed:]):
         return
     schema = builder.state_schema
     validate = _validator(schema)
@@ -84,11 +89,18 @@ def _trial(channel: Any, values: list[Any]) -> Any:
         try:
             values = copy.deepcopy(values)
             if trial.is_available():
-                trial.value = copy.deepcopy(trial.value)
+                trial.value = _deep_copy(trial.value)
         except Exception:
             return None
     trial.update(values)
     return trial
+
+
+def _deep_copy(value: Any) -> Any:
+    if type(value) is list and all(issubclass(cls, BaseMessage) for cls in set(map(type, value))):
+        with contextlib.suppress(Exception):  # several times faster for a conversation
+            return pickle.loads(pickle.dumps(value))
+    return copy.deepcopy(value)
 
 
 def _items(value: Any) -> list[Any]:
@@ -96,12 +108,15 @@ def _items(value: Any) -> list[Any]:
 
 
 def _are_messages(channel: Any, values: list[Any]) -> bool:
-    """Adding messages cannot fail, so a long conversation need not be reduced twice."""
-    return channel.operator is add_messages and all(
-        isinstance(item, BaseMessage) and not isinstance(item, RemoveMessage)
-        for value in values
-        for item in _items(value)
-    )
+    """What can be added to an empty conversation can be added to a long one."""
+    if channel.operator is not add_messages:
+        return False
+    try:
+        for value in values:
+            add_messages([], value)
+    except Exception:
+        return False
+    return True
 
 
 def name_messages(loop: Any, writes: Any) -> None:

@@ -1,6 +1,7 @@
 """LangGraph's values, as the journal keeps and compares them."""
 
 import dataclasses
+import json
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -10,6 +11,7 @@ from resumable import Invalid
 from resumable import _seam as seam
 
 PLAIN = JsonPlusSerializer()
+_EXACT = frozenset((str, float, bool, type(None)))
 _PACKED = "__langgraph_serialized__"
 
 
@@ -47,21 +49,26 @@ def key(*parts: Any) -> str:
 
 
 def likeness(value: Any) -> str:
-    """A digest that is the same when an input is sent again."""
-    return seam.fingerprint(_comparable(value))
+    """A digest that is the same when an input is sent again, which may be a whole conversation."""
+    return seam.checksum(json.dumps(_comparable(value), sort_keys=True).encode())
 
 
 def _comparable(value: Any) -> Any:
-    if isinstance(value, BaseMessage):  # LangGraph gives it a random id, in place
-        return [value.type, _comparable({**vars(value), "id": None})]
+    """As plain JSON. What that cannot tell apart is put under the key "", which is no repr."""
+    kind = type(value)
+    if kind in _EXACT or (kind is int and value.bit_length() <= 64):
+        return value
     if isinstance(value, dict):
         return {repr(name): _comparable(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_comparable(item) for item in value]
+    if isinstance(value, BaseMessage):  # LangGraph gives it a random id, in place
+        fields = vars(value).items()
+        return {"": {k: _comparable(v) for k, v in fields if v is not None and k != "id"}}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: _comparable(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if hasattr(type(value), "model_fields"):
+    if hasattr(kind, "model_fields"):
         return _comparable(dict(value))
-    if value is None or isinstance(value, str | int | float) or seam.is_storable(value):
-        return value
-    return [type(value).__name__, pack(PLAIN, value)]
+    if not seam.is_storable(value):
+        value = [kind.__name__, pack(PLAIN, value)]
+    return {"": seam.fingerprint(value)}
