@@ -1,5 +1,6 @@
 """A flow's state as the journal keeps it: an image, which is a copy of each of its fields."""
 
+import contextlib
 import copy
 from typing import Any
 
@@ -66,14 +67,22 @@ def _fields(state: Any) -> dict[Any, Any]:
     return {**vars(state), **(state.__pydantic_extra__ or {}), **(state.__pydantic_private__ or {})}
 
 
-def image_of(flow: Any) -> Image:
+def image_of(flow: Any, earlier: Image | None = None) -> Image:
+    """Fields that have not changed since `earlier` share its copies: comparing is far cheaper."""
     fields = _fields(_state_of(flow)) | {("flow", n): getattr(flow, n, None) for n in _BESIDE}
     while True:
         try:
-            return {name: keep(value) for name, value in fields.items()}
+            return {name: _copy(name, value, earlier) for name, value in fields.items()}
         except RuntimeError as error:  # a method on another thread was writing
             if "during iteration" not in str(error):
                 raise
+
+
+def _copy(name: Any, value: Any, earlier: Image | None) -> Any:
+    with contextlib.suppress(Invalid):  # it has no fingerprint, so it has changed
+        if earlier and name in earlier and same(earlier[name], value):
+            return earlier[name]
+    return keep(value)
 
 
 def difference(old: Image, new: Image) -> tuple[Image, list[Any]]:

@@ -41,7 +41,7 @@ class Writes:
     def start(self, method: object) -> None:
         with self._lock:
             if not self._running:
-                self._seen = image_of(self._flow)
+                self._seen = image_of(self._flow, self._seen)
             elif self._writer is not None:
                 self._start_timer()
             self._running.add(method)
@@ -84,7 +84,7 @@ class Writes:
             return image
 
     def _look(self, method: object) -> None:
-        before, self._seen = self._seen, image_of(self._flow)
+        before, self._seen = self._seen, image_of(self._flow, self._seen)
         if not same(before, self._seen):
             known = self._writer or (method in self._readers and method)
             makers = {known} if known else set(self._readers) or {method}
@@ -99,7 +99,7 @@ class Writes:
             began, idle = time.monotonic(), self._writer is None
             if idle and suspect is self._seen:
                 self._look(None)
-            differs = idle and not same(self._seen, image_of(self._flow))
+            differs = idle and not same(self._seen, image_of(self._flow, self._seen))
             pause = max(_WATCH, 20 * (time.monotonic() - began))  # a large state is slow to copy
             self._later(pause, self._watch, self._seen if differs else None)
 
