@@ -1,10 +1,9 @@
 """The store of a fleet: all that PostgreSQL and Redis have in common."""
 
-import itertools
 import os
 import re
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,11 +12,16 @@ from .._protocol.rows import Row, Write
 from . import holders
 from .address import Address
 from .heartbeat import Heartbeat
-from .server import FORMAT, PATIENCE, TIMEOUT, Batch, Link, Server, Term, Verdict
+from .outbox import Outbox, Unsynced
+from .server import FORMAT, Link, Server, Term, Verdict
 from .store import Store
 
-_LEAST_RESULT_PATIENCE = 10.0
-_SLOWEST_ROW, _SLOWEST_CHARACTER = 1e-3, 1e-6  # seconds that a commit may take for each
+_LOST = (
+    "the server crashed and lost a result of this run, and someone has acted on the doubt that "
+    "this left. Call the run again from its start"
+)
+
+_Place = tuple[str, int]  # an id and a version
 
 
 class _Claim(NamedTuple):
@@ -26,9 +30,11 @@ class _Claim(NamedTuple):
     owner: str
     term: int
     is_intent: bool
+    run: _Place | None  # our run or session that guards an unkeyed call
+    lost_a_result: bool = False
 
 
-_Claims = dict[tuple[str, int], _Claim]  # by id and version
+_Claims = dict[_Place, _Claim]
 
 
 class FleetStore(Store):
@@ -44,7 +50,7 @@ class FleetStore(Store):
         self._server = Server(address, connect)
         self._claims: _Claims = {}
         self._heartbeat = Heartbeat(self._server, partial(_forget_abandoned, self._claims))
-        self._senders: list[tuple[str, Iterator[int]]] = []  # those with no commit under way
+        self._outbox = Outbox(self._server)
         self._owner = re.compile(f'"owner":"({self._heartbeat.process}([0-9a-f]+)/[0-9a-f]+)"')
         weakref.finalize(self, self._heartbeat.stop).atexit = False
         try:
@@ -84,20 +90,24 @@ class FleetStore(Store):
         merged = _one_for_each_id(writes)
         if merged is None:
             return False
-        made, guards, ended = self._claims_in(merged, sync)
-        term = min((claim.term for claim in (*made.values(), *guards)), default=None)
-        if term is not None:
-            self._heartbeat.establish()
-        is_result = len(merged) == 1 and not made and any(one.is_intent for one in ended.values())
-        # We outlive a crash of the server, and would build on what it lost. So a result may wait
-        # for the next sync only while we hold nothing else, such as a run that would go on from it.
-        may_wait = is_result and len(self._claims) == 1
-        verdict = self._send(merged, term, sync=sync or not may_wait, is_result=is_result)
+        verdict = Verdict.FORGOTTEN
+        while verdict is Verdict.FORGOTTEN:
+            unsynced = self._outbox.unsynced  # first, since a loss marks the claims and then this
+            made, guards, ended = self._claims_in(merged, sync)
+            terms = [claim.term for claim in (*made.values(), *guards)]
+            term = Term(self._heartbeat.process, min(terms)) if terms else None
+            if term is not None:
+                self._heartbeat.establish()
+            claim = ended.get(merged[0][:2]) if len(merged) == 1 and not made else None
+            if claim is not None and claim.is_intent:
+                verdict = self._send_outcome(merged[0], claim, unsynced, sync=sync)
+            else:
+                verdict = self._outbox.send(merged, term, unsynced, is_result=False)
         if verdict is Verdict.STALE:
             return False
         # The answer may have been long in coming, and others may have acted on our silence.
-        if term is not None and (verdict is Verdict.LAPSED or self._heartbeat.has_lapsed(term)):
-            self._heartbeat.end(term)
+        if term and (verdict is Verdict.LAPSED or self._heartbeat.has_lapsed(term.number)):
+            self._heartbeat.end(term.number)
             raise self._lapsed()
         self._claims.update(made)
         for place in ended:
@@ -108,38 +118,33 @@ class FleetStore(Store):
         """Our claims that the writes make, are guarded by, and end."""
         made: _Claims = {}
         ended: _Claims = {}
-        guards = []
+        guards, run = [], None
         for id, expected, row in writes:
             if claim := self._claims.get((id, expected)):
+                if claim.lost_a_result and holders.holds(claim.owner):
+                    raise self._server.unavailable(_LOST)
                 if row is None:
                     guards.append(claim)
+                    run = None if claim.is_intent else (id, expected)
                 else:
                     ended[id, expected] = claim
+        for id, _, row in writes:
             if row is not None:
                 header_end = row.data.find("\n", row.data.find("\n") + 1)  # see records.seal
                 if named := self._owner.search(row.data, 0, header_end):
-                    made[id, row.version] = _Claim(named[1], int(named[2], 16), sync)
+                    within = run if row.parent else None
+                    made[id, row.version] = _Claim(named[1], int(named[2], 16), sync, within)
         return made, guards, ended
 
-    def _send(
-        self, writes: list[Write], term: int | None, *, sync: bool, is_result: bool
+    def _send_outcome(
+        self, outcome: Write, intent: _Claim, unsynced: Unsynced | None, *, sync: bool
     ) -> Verdict:
-        try:
-            sender, serials = self._senders.pop()
-        except IndexError:
-            sender, serials = os.urandom(8).hex(), itertools.count(1)
-        needed = None if term is None else Term(self._heartbeat.process, term)
-        batch = Batch(sender, next(serials), writes, needed, sync)
-        size = sum(len(write.row.data) for write in writes if write.row)
-        lease = self._server.address.lease
-        try:
-            return self._server.ask(
-                lambda link: link.commit(batch),
-                patience=max(lease, _LEAST_RESULT_PATIENCE) if is_result else PATIENCE,
-                timeout=TIMEOUT + len(writes) * _SLOWEST_ROW + size * _SLOWEST_CHARACTER,
-            )
-        finally:
-            self._senders.append((sender, serials))
+        """It may wait for the next sync if we hold nothing else, or only its run can read it."""
+        if not sync and (intent.run is not None or len(self._claims) == 1):
+            verdict = self._outbox.send_unsynced(outcome, partial(_halt, self._claims, intent.run))
+            if verdict is not None:
+                return verdict
+        return self._outbox.send([outcome], None, unsynced, is_result=True)
 
     def _lapsed(self) -> Unavailable:
         address = self._server.address
@@ -181,3 +186,8 @@ def _forget_abandoned(claims: _Claims) -> None:
     for place, claim in claims.copy().items():
         if not holders.holds(claim.owner) and claims.get(place) is claim:
             claims.pop(place, None)
+
+
+def _halt(claims: _Claims, run: _Place | None) -> None:
+    if run is not None and (claim := claims.get(run)):
+        claims[run] = claim._replace(lost_a_result=True)

@@ -1,10 +1,11 @@
 """A connection to PostgreSQL. The tables, and the functions that it calls, are in postgres.sql."""
 
+import os
 import selectors
 import struct
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any
 
@@ -32,15 +33,25 @@ from .server import (
 )
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_BOOLEAN, _BYTEA, _BIGINT = 16, 17, 20  # type ids
+_FAILED = pq.ExecStatus.FATAL_ERROR
+_BYTEA, _BIGINT = 17, 20  # type ids
+_number = struct.Struct("!q").pack
+_array_header = struct.Struct("!3i").pack  # dimensions, has nulls, type
+_dimension = struct.Struct("!2i").pack  # length, first index
 _MOST_LOCKS = 32  # a larger batch locks the whole journal, since the server's lock table is small
 _NO_ROW = Row("", 0, "", "", "")
 _REFUSALS = {"25006": REPLICA, "3F000": GONE, "42P01": GONE, "42883": GONE}  # by SQLSTATE
-_PASSING = ("08", "40", "53300", "55P03", "57")  # connection, rollback, crowd, lock, shutdown
+# Connection, prepared statement gone, rollback, crowd, lock, shutdown.
+_PASSING = ("08", "26000", "40", "53300", "55P03", "57")
 
+_READ = "SELECT id, version::text, parent, flag, data FROM {ns}.read($1, $2)"
+_SCAN = "SELECT id, version::text, parent, flag, data FROM {ns}.scan($1, $2, $3, $4, $5)"
+_COMMIT = "SELECT {ns}.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
+_RENEW = "SELECT {ns}.renew($1, $2, $3, $4, $5, $6)"
+_LEASE = "SELECT term, lapsed, note FROM {ns}.lease($1, $2)"
 _INSPECT = """
 SELECT extract(epoch FROM clock_timestamp())::text, pg_is_in_recovery()::text,
-    current_setting('fsync'), current_setting('transaction_isolation')
+    current_setting('fsync'), current_setting('transaction_isolation'), pg_backend_pid()::text
 """
 _EXISTS = "SELECT FROM pg_catalog.pg_tables WHERE schemaname = '{name}' AND tablename = 'journal'"
 _CREATE = """
@@ -59,13 +70,15 @@ END $create$
 
 
 class PostgresLink(Link):
-    """It uses psycopg's libpq layer, where a wait can have a deadline and nothing is prepared."""
+    """It uses psycopg's libpq layer, where a wait can have a deadline."""
 
     def __init__(self, address: Address, timeout: float) -> None:
         self.timeout = timeout
         self._address = address
         self._schema = f'"{address.namespace}"'
         self._journal_lock = zlib.crc32(raw(address.namespace)) << 31
+        self._is_direct = False
+        self._prepared: dict[str, bytes] = {}  # statement -> name
         options: dict[str, Any] = {
             "connect_timeout": max(round(timeout), 2),
             "fallback_application_name": "resumable",
@@ -80,9 +93,13 @@ class PostgresLink(Link):
             raise Dropped(str(error)) from None
         if reason is not None:
             raise address.rejected(reason)
+        self._pq = self._connection.pgconn
+        self._readable = _watching(self._pq.socket, selectors.EVENT_READ)
 
     def inspect(self) -> float:
-        [(now, replica, fsync, isolation)] = self._query(_INSPECT)
+        [(now, replica, fsync, isolation, pid)] = self._query(_INSPECT)
+        # A pooler, which may swap the session at any time, greets us with a made-up process id.
+        self._is_direct = int(pid) == self._pq.backend_pid
         if replica == b"true":
             raise Refused(REPLICA)
         if fsync != b"on" and not self._address.trusted:
@@ -116,103 +133,120 @@ class PostgresLink(Link):
         )
 
     def read(self, id: str) -> Row | None:
-        rows = self._rows("read", raw(id))
-        return rows[0] if rows else None
+        found = self._call(_READ, raw(id))
+        return row_from(*found[0]) if found else None
 
     def scan(self, parent: str | None, flag: str | None, after: str, limit: int) -> list[Row]:
         filters = [None if one is None else raw(one) for one in (parent, flag)]
-        return self._rows("scan", *filters, raw(after), limit)
+        found = self._call(_SCAN, *filters, raw(after), _number(limit))
+        return [row_from(*fields) for fields in found]
 
     def commit(self, batch: Batch) -> Verdict:
-        locks = sorted(self._locks(batch.writes).items())
-        rows = [write.row or _NO_ROW for write in batch.writes]
+        versions: list[bytes] = []
+        texts: list[bytes] = []
+        for id, expected, row in batch.writes:
+            _, version, parent, flag, data = row or _NO_ROW
+            versions += _number(expected), _number(version)
+            texts += raw(id), raw(parent), raw(flag), raw(data)
+        locks = list(map(_number, self._locks(batch.writes)))
+        earlier_sender, earlier_serial = batch.after or ("", 0)
+        process, term = batch.term or ("", 0)
         [(verdict,)] = self._call(
-            "commit::text",
-            "commit",
-            batch.sender,
-            batch.serial,
-            *(batch.term or (None, None)),
-            batch.sync,
-            _numbers([key for key, _ in locks]),
-            _array(_BOOLEAN, [bytes([exclusive]) for _, exclusive in locks]),
-            _texts([write.id for write in batch.writes]),
-            _numbers([write.expected for write in batch.writes]),
-            _numbers([row.version for row in rows]),
-            _texts([row.parent for row in rows]),
-            _texts([row.flag for row in rows]),
-            _texts([row.data for row in rows]),
+            _COMMIT,
+            batch.sender.encode(),
+            _number(batch.serial),
+            earlier_sender.encode(),
+            _number(earlier_serial),
+            process.encode(),
+            _number(term),
+            _boolean(batch.sync),
+            _array(_BIGINT, (len(locks),), locks),
+            _array(_BIGINT, (len(batch.writes), 2), versions),
+            _array(_BYTEA, (len(batch.writes), 4), texts),
         )
-        return Verdict(int(verdict))
+        return Verdict(int.from_bytes(verdict))
 
-    def _locks(self, writes: Sequence[Write]) -> dict[int, bool]:
-        """Whether each lock is exclusive, by key. The whole journal's has the lowest key."""
-        locks = {self._journal_lock: len(writes) > _MOST_LOCKS}
-        if len(writes) <= _MOST_LOCKS:
-            for id, _, row in writes:
-                key = self._journal_lock | zlib.crc32(raw(id)) >> 1 | 1
-                locks[key] = locks.get(key) or row is not None
-        return locks
+    def _locks(self, writes: Sequence[Write]) -> list[int]:
+        """The keys to lock in order, inverted where shared. The whole journal's is the lowest."""
+        journal = self._journal_lock
+        if len(writes) > _MOST_LOCKS:
+            return [journal]
+        exclusive = {journal: False}
+        for id, _, row in writes:
+            key = journal | zlib.crc32(raw(id)) >> 1 | 1
+            exclusive[key] = exclusive.get(key) or row is not None
+        return [key if exclusive[key] else ~key for key in sorted(exclusive)]
 
     def renew(self, term: Term, seconds: float, note: str, *, first: bool) -> bool:
-        return self._call("renew::text", "renew", *term, seconds, note, first) == [[b"true"]]
+        granted = self._call(
+            _RENEW,
+            term.process.encode(),
+            _number(term.number),
+            struct.pack("!d", seconds),
+            note.encode(),
+            _boolean(first),
+        )
+        return granted == [[_boolean(True)]]
 
     def lease(self, process: str) -> Lease | None:
-        for term, lapsed, note in self._call("term::text, lapsed::text, note", "lease", process):
-            return Lease(int(term), lapsed == b"false", note.decode())
+        for term, lapsed, note in self._call(_LEASE, process.encode()):
+            return Lease(int.from_bytes(term), lapsed == _boolean(False), note.decode())
         return None
 
     def release(self, process: str) -> None:
-        self._query(f"DELETE FROM {self._schema}.leases WHERE process = $1", process)
+        self._query(f"DELETE FROM {self._schema}.leases WHERE process = $1", process.encode())
 
     def close(self) -> None:
         self._connection.close()
 
-    def _rows(self, function: str, *arguments: object) -> list[Row]:
-        found = self._call("id, version::text, parent, flag, data", function, *arguments)
-        return [row_from(*fields) for fields in found]
+    def _call(self, statement: str, *arguments: bytes | None) -> list[list[Any]]:
+        """Call a function of postgres.sql, with a prepared statement if the session is ours."""
+        values = [self.journal.encode(), *arguments]
+        if not self._is_direct:
+            return self._query(statement.format(ns=self._schema), *values)
+        name = self._prepared.get(statement)
+        if name is None:
+            name = os.urandom(8).hex().encode()
+            self._exchange(self._pq.send_prepare, name, raw(statement.format(ns=self._schema)))
+            self._prepared[statement] = name
+        return self._exchange(self._pq.send_query_prepared, name, values, [1] * len(values), 1)
 
-    def _call(self, columns: str, function: str, *arguments: object) -> list[list[Any]]:
-        places = ",".join([f"${n + 1}" for n in range(len(arguments) + 1)])
-        statement = f"SELECT {columns} FROM {self._schema}.{function}({places})"
-        return self._query(statement, self.journal, *arguments)
+    def _query(self, statement: str, *values: bytes | None) -> list[list[Any]]:
+        formats = [1] * len(values)
+        return self._exchange(self._pq.send_query_params, raw(statement), values, None, formats, 1)
 
-    def _query(self, statement: str, *arguments: object) -> list[list[Any]]:
-        """Run a statement. Bytes go as they are and other arguments as text; columns are bytes."""
-        values = [
-            one if one is None or isinstance(one, bytes) else raw(str(one)) for one in arguments
-        ]
-        formats = [int(isinstance(one, bytes)) for one in arguments]
+    def _exchange(self, send: Callable[..., None], *request: object) -> list[list[Any]]:
+        """One round trip. Arguments and columns are in PostgreSQL's binary form."""
         try:
-            self._connection.pgconn.send_query_params(raw(statement), values, None, formats, 1)
+            send(*request)
             results = self._results()
         except (psycopg.Error, OSError) as error:
             raise Dropped(str(error)) from None
         for result in results:
-            if result.status == pq.ExecStatus.FATAL_ERROR:
+            if result.status == _FAILED:
                 raise self._failure(result)
         result, columns = results[0], range(results[0].nfields)
         return [[result.get_value(row, at) for at in columns] for row in range(result.ntuples)]
 
     def _results(self) -> list[pq.abc.PGresult]:
         """Wait until the server is ready again: only then has the statement committed."""
-        connection = self._connection.pgconn
+        connection = self._pq
         results: list[pq.abc.PGresult] = []
         deadline = time.monotonic() + self.timeout
         while connection.flush():
-            self._receive(selectors.EVENT_READ | selectors.EVENT_WRITE, deadline)
+            with _watching(connection.socket, selectors.EVENT_READ | selectors.EVENT_WRITE) as both:
+                self._receive(both, deadline)
         while True:
             while connection.is_busy():
-                self._receive(selectors.EVENT_READ, deadline)
+                self._receive(self._readable, deadline)
             if (result := connection.get_result()) is None:
                 return results
             results.append(result)
 
-    def _receive(self, events: int, deadline: float) -> None:
-        with _Selector() as selector:
-            selector.register(self._connection.pgconn.socket, events)
-            if not selector.select(deadline - time.monotonic()):
-                raise Dropped(f"no answer came in {self.timeout:.0f} seconds")
-        self._connection.pgconn.consume_input()
+    def _receive(self, ready: selectors.BaseSelector, deadline: float) -> None:
+        if not ready.select(deadline - time.monotonic()):
+            raise Dropped(f"no answer came in {self.timeout:.0f} seconds")
+        self._pq.consume_input()
 
     def _failure(self, result: pq.abc.PGresult) -> Exception:
         state = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"08").decode()
@@ -224,17 +258,21 @@ class PostgresLink(Link):
         return Refused(known or f"{message}. Put that right on the server, then try again")
 
 
-def _array(type: int, items: list[bytes]) -> bytes:
-    """A one-dimensional array in PostgreSQL's binary form."""
-    parts = [struct.pack("!5i", 1, 0, type, len(items), 1)]
+def _watching(socket: int, events: int) -> selectors.BaseSelector:
+    selector = _Selector()
+    selector.register(socket, events)
+    return selector
+
+
+def _boolean(value: bool) -> bytes:
+    return b"\1" if value else b"\0"
+
+
+def _array(type: int, shape: tuple[int, ...], items: list[bytes]) -> bytes:
+    """An array in PostgreSQL's binary form, from its items row by row."""
+    parts = [_array_header(len(shape), 0, type)]
+    for length in shape:
+        parts.append(_dimension(length, 1))
     for item in items:
         parts += len(item).to_bytes(4), item
     return b"".join(parts)
-
-
-def _numbers(numbers: list[int]) -> bytes:
-    return _array(_BIGINT, [number.to_bytes(8, signed=True) for number in numbers])
-
-
-def _texts(texts: list[str]) -> bytes:
-    return _array(_BYTEA, [raw(text) for text in texts])

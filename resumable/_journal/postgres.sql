@@ -70,33 +70,44 @@ BEGIN
     END IF;
 END $$;
 
--- Returns 0 if a version differs, 1 if applied, 2 if the lease has lapsed. A write whose version
--- is 0 only checks. Advisory locks cover absent rows too; the caller has put them in order.
+-- Returns a server.Verdict: 0 stale, 1 applied, 2 lapsed, 3 forgotten. A term or an earlier serial
+-- of 0 asks for no check. Advisory locks cover absent rows too. The caller has put their keys in
+-- order, and inverted those to be shared.
 CREATE FUNCTION {ns}.commit(
-    ours text, from_sender text, its_serial bigint, by_process text, in_term bigint, sync boolean,
-    locks bigint[], exclusive boolean[],
-    ids bytea[], expected bigint[], versions bigint[], parents bytea[], flags bytea[], texts bytea[]
+    ours text, from_sender text, its_serial bigint, earlier_sender text, earlier_serial bigint,
+    by_process text, in_term bigint, sync boolean, locks bigint[],
+    versions bigint[][],  -- of each write: expected, new (0 to only check)
+    texts bytea[][]  -- of each write: id, parent, flag, data
 ) RETURNS integer
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET lock_timeout = '10s' AS $$
 DECLARE
     admitted boolean := {ns}.admit(ours);
+    writes integer := cardinality(versions) / 2;
     outcome integer := 1;
+    key bigint;
     stored bigint;
     ignored text;
 BEGIN
-    FOR i IN 1 .. cardinality(locks) LOOP
-        ignored := CASE WHEN exclusive[i] THEN pg_advisory_xact_lock(locks[i])
-            ELSE pg_advisory_xact_lock_shared(locks[i]) END;
+    FOREACH key IN ARRAY locks LOOP
+        ignored := CASE WHEN key < 0 THEN pg_advisory_xact_lock_shared(~key)
+            ELSE pg_advisory_xact_lock(key) END;
     END LOOP;
-    FOR i IN 1 .. cardinality(ids) LOOP
-        SELECT version INTO stored FROM {ns}.entries WHERE id = ids[i];
-        IF coalesce(stored, 0) <> expected[i] THEN
+    IF earlier_serial <> 0 THEN
+        PERFORM FROM {ns}.receipts WHERE sender = earlier_sender
+            AND (serial > earlier_serial OR serial = earlier_serial AND verdict = 1);
+        IF NOT FOUND THEN
+            outcome := 3;
+        END IF;
+    END IF;
+    FOR i IN 1 .. writes LOOP
+        EXIT WHEN outcome <> 1;
+        SELECT version INTO stored FROM {ns}.entries WHERE id = texts[i][1];
+        IF coalesce(stored, 0) <> versions[i][1] THEN
             outcome := 0;
-            EXIT;
         END IF;
     END LOOP;
-    IF outcome = 1 AND by_process IS NOT NULL THEN
+    IF outcome = 1 AND in_term <> 0 THEN
         PERFORM FROM {ns}.leases WHERE process = by_process AND term = in_term
             AND NOT lapsed AND expires > clock_timestamp();
         IF NOT FOUND THEN
@@ -112,13 +123,15 @@ BEGIN
         UPDATE {ns}.receipts SET used = now() WHERE sender = from_sender AND serial = its_serial
         RETURNING verdict INTO outcome;
     ELSIF outcome = 1 THEN
-        FOR i IN 1 .. cardinality(ids) LOOP
-            CONTINUE WHEN versions[i] = 0;
-            IF expected[i] = 0 THEN
-                INSERT INTO {ns}.entries VALUES (ids[i], versions[i], parents[i], flags[i], texts[i]);
+        FOR i IN 1 .. writes LOOP
+            CONTINUE WHEN versions[i][2] = 0;
+            IF versions[i][1] = 0 THEN
+                INSERT INTO {ns}.entries
+                VALUES (texts[i][1], versions[i][2], texts[i][2], texts[i][3], texts[i][4]);
             ELSE
-                UPDATE {ns}.entries SET version = versions[i], flag = flags[i], data = texts[i]
-                WHERE id = ids[i];
+                UPDATE {ns}.entries
+                SET version = versions[i][2], flag = texts[i][3], data = texts[i][4]
+                WHERE id = texts[i][1];
             END IF;
         END LOOP;
     END IF;

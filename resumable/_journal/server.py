@@ -39,6 +39,7 @@ class Verdict(enum.IntEnum):
     STALE = 0  # an expected version differed
     APPLIED = 1
     LAPSED = 2
+    FORGOTTEN = 3  # the batch that it comes after is gone
 
 
 class Term(NamedTuple):
@@ -60,6 +61,9 @@ class Batch(NamedTuple):
     writes: Sequence[Write]  # one for each id
     term: Term | None  # must not have lapsed
     sync: bool
+    # The sender and serial of an unsynced batch that must still be there. A server that syncs
+    # every commit need not look.
+    after: tuple[str, int] | None = None
 
 
 class Lease(NamedTuple):

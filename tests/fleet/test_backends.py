@@ -17,7 +17,7 @@ from stores.rows import ids, put, write
 
 import resumable
 from resumable import Corrupt, Unavailable
-from resumable._journal import fleet
+from resumable._journal import outbox
 from resumable._journal.location import open_store
 from resumable._journal.server import Batch, Verdict
 from resumable._protocol.rows import Write
@@ -129,7 +129,7 @@ def test_a_result_outlasts_a_crash_of_the_server(server):
 
 
 def test_a_result_that_cannot_be_recorded_is_handed_over(proxy, monkeypatch):
-    monkeypatch.setattr(fleet, "_LEAST_RESULT_PATIENCE", 0)
+    monkeypatch.setattr(outbox, "_LEAST_RESULT_PATIENCE", 0)
     resumable.configure(servers.with_options(proxy.url, lease=1))
 
     @resumable.effect(key="k")
@@ -162,6 +162,41 @@ def test_only_an_effects_result_may_wait_for_the_next_sync(url, monkeypatch):
     with resumable.run("r"):
         resumable.effect(key="in a run", name="charge")(lambda: 1)()
     assert synced[4:] == [True] * 4
+    unkeyed = resumable.effect(name="mail")(lambda: 1)
+    with resumable.run("unkeyed"):
+        unkeyed(), unkeyed()
+    assert synced[8:] == [True, True, False, True, False, True]
+    resumable.effect(key="outer", name="outer")(lambda: unkeyed())()
+    assert synced[14:] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("server", ["postgresql"], indirect=True)
+def test_a_run_goes_on_after_its_receipts_have_expired(server, url):
+    resumable.configure(url)
+    act = resumable.effect(name="act")(lambda n: n)
+    with admin(server) as db, resumable.run("r"):
+        act(1)
+        db.execute(f"DELETE FROM {namespace(url)}.receipts")
+        act(2)
+    assert [entry.result for entry in resumable.history("r")] == [1, 2]
+
+
+@pytest.mark.parametrize("server", ["postgresql", "pgbouncer"], indirect=True)
+def test_statements_are_prepared_only_in_a_session_of_our_own(server, url, opened):
+    def prepared(link):
+        link.read("a")
+        return bool(link._query("SELECT FROM pg_prepared_statements"))
+
+    def forget_then_read(link):
+        if not forgotten:
+            forgotten.append(link.read("a"))
+            link._query("DEALLOCATE ALL")
+        return link.read("a")
+
+    store, forgotten = opened(url), []
+    put(store, "a")
+    assert store._server.ask(prepared) is isinstance(server, servers.Postgres)
+    assert store._server.ask(forget_then_read).id == "a"
 
 
 def test_a_silent_server_is_not_awaited_for_ever(server, url, opened):

@@ -157,14 +157,14 @@ def test_an_intent_confirmed_only_after_the_lease_lapsed_starts_nothing(url, mon
     fired = []
     resumable.configure(url)
     store = journal.current().store
-    send, elapsed = store._send, heartbeat._elapsed
+    send, elapsed = store._outbox.send, heartbeat._elapsed
 
     def answer_late(*args, **options):
         verdict = send(*args, **options)
         monkeypatch.setattr(heartbeat, "_elapsed", lambda: elapsed() + 31)
         return verdict
 
-    monkeypatch.setattr(store, "_send", answer_late)
+    monkeypatch.setattr(store._outbox, "send", answer_late)
     with pytest.raises(Unavailable, match="lapsed"):
         resumable.effect(key="k", name="send")(lambda: fired.append(1))()
     assert not fired
