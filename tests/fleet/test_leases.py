@@ -173,8 +173,8 @@ def test_an_intent_confirmed_only_after_the_lease_lapsed_starts_nothing(url, mon
 def test_a_run_abandoned_in_an_outage_does_not_stay_busy(url, proxy, spawn):
     code = """
         import resumable
-        from resumable._journal import fleet
-        fleet.PATIENCE = 0
+        from resumable._journal import outbox
+        outbox.PATIENCE = 0
         resumable.configure(url)
         try:
             with resumable.run("r"):
