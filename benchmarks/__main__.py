@@ -38,7 +38,8 @@ def main() -> None:
     options = _options()
     for name in [name for name in os.environ if name.startswith(("DBOS", "RESUMABLE_"))]:
         del os.environ[name]  # nothing may lead a contender to a real journal or service
-    os.environ.update(NO_TELEMETRY)
+    # Children work in a scratch folder, and must still measure this checkout.
+    os.environ.update(NO_TELEMETRY, PYTHONPATH=str(Path(__file__).parent.parent))
     machine, reports = _machine(), {}
     print(machine, flush=True)
     for name in options.groups or GROUPS:

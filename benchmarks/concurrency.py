@@ -14,7 +14,7 @@ from multiprocessing.synchronize import Barrier
 
 import resumable
 
-from .harness import SPAWN, Clock
+from .harness import PROCESSES, Clock
 from .report import Report
 from .workload import charge, charge_async, warm_up
 
@@ -112,8 +112,8 @@ def threads(count: int, clock: Clock) -> None:
 
 def processes(count: int, clock: Clock) -> None:
     warm_up(clock, "processes.db")
-    ready = SPAWN.Barrier(count + 1)
-    with SPAWN.Pool(count, _join, (ready,)) as pool:
+    ready = PROCESSES.Barrier(count + 1)
+    with PROCESSES.Pool(count, _join, (ready,)) as pool:
         ready.wait(120)
         measure(clock, lambda deadline: pool.map(call_until, [deadline] * count, chunksize=1))
 

@@ -13,7 +13,7 @@ from resumable._protocol import identity
 from resumable._protocol.records import seal, unseal
 from resumable._protocol.rows import Row
 
-from .harness import SPAWN
+from .harness import PROCESSES
 from .workload import charge
 
 IN_DOUBT = 5
@@ -27,7 +27,7 @@ def time_out(order: int) -> None:
 
 def fill(path: str, entries: int, real: int = 1) -> None:
     """Spread `charge(0)` to `charge(real - 1)`, and a few doubts, among copies a day old."""
-    seeding = SPAWN.Process(target=_seed, args=(path, real))  # its end closes the journal
+    seeding = PROCESSES.Process(target=_seed, args=(path, real))  # its end closes the journal
     seeding.start()
     seeding.join()
     with contextlib.closing(sqlite3.connect(path)) as db:

@@ -75,7 +75,7 @@ def crewai_flow(patched: bool) -> Invoke:
     from crewai.flow.persistence import SQLiteFlowPersistence, persist
 
     @persist(SQLiteFlowPersistence(f"flows-{os.getpid()}.db"))
-    class Orders(Flow[dict[str, Any]]):
+    class Orders(Flow):  # type: ignore[type-arg]
         _skip_auto_memory: bool = True
 
         @start("again")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from .sizes import Size
 
-SPAWN = multiprocessing.get_context("spawn")
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([f"{__package__}.workload"])  # or starting them takes longest
 
 
 class Clock:
@@ -51,8 +52,8 @@ def race(size: Size, contenders: Mapping[str, Contender]) -> dict[str, dict[str,
     running, results, fsyncs = [], {}, []
     try:
         for name, contender in contenders.items():
-            ours, theirs = SPAWN.Pipe()
-            process = SPAWN.Process(target=_compete, args=(contender, size, theirs), name=name)
+            ours, theirs = PROCESSES.Pipe()
+            process = PROCESSES.Process(target=_compete, args=(contender, size, theirs), name=name)
             process.start()
             theirs.close()
             running.append((process, ours))

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 import resumable
 
 from .filling import fill
-from .harness import SPAWN, Clock
+from .harness import PROCESSES, Clock
 from .report import TIMES, Report
 from .workload import charge
 
@@ -65,8 +65,8 @@ def command(name: str, path: str, clock: Clock) -> None:
 
 
 def _beside_a_writer(path: str, clock: Clock, work: Callable[[], None]) -> None:
-    ours, theirs = SPAWN.Pipe()
-    writer = SPAWN.Process(target=_write, args=(path, theirs), daemon=True)
+    ours, theirs = PROCESSES.Pipe()
+    writer = PROCESSES.Process(target=_write, args=(path, theirs), daemon=True)
     writer.start()
     theirs.close()
     ours.recv()

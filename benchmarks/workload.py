@@ -84,6 +84,7 @@ def keyed(url: str, clock: Clock, *, replay: bool = False) -> None:
 def in_a_run(url: str, clock: Clock, *, replay: bool = False, calls: int | None = None) -> None:
     """Each call also bears its share of entering and leaving the run."""
     warm_up(clock, url)
+    next(clock.turns(1))  # entering is timed, so it waits for a turn too
     with ExitStack() as stack:
         start = time.perf_counter()
         stack.enter_context(resumable.run("orders"))
