@@ -63,7 +63,7 @@ class Connection:
         self.lock = threading.RLock()
         self.db: sqlite3.Connection | None = None
         self.log: io.FileIO | None = None  # its write-ahead log, on which SQLite keeps no locks
-        self.cursor: sqlite3.Cursor | None = None  # set once it is ready for rows
+        self.ready: sqlite3.Connection | None = None  # `db`, once it has been checked
         with _forking:
             _connections.add(self)
 
@@ -79,12 +79,12 @@ class Connection:
         )
         return self.db
 
-    def ready(self) -> sqlite3.Cursor:
+    def finish_opening(self) -> sqlite3.Connection:
         assert self.db is not None
         self.log = io.FileIO(self._path + "-wal", "r+")  # Windows syncs only what it may write
         self._log_link = f"/proc/self/fd/{self.log.fileno()}"
-        self.cursor = self.db.cursor()
-        return self.cursor
+        self.ready = self.db
+        return self.db
 
     def sync_log(self) -> None:
         assert self.log is not None
@@ -140,7 +140,7 @@ class Connection:
     def close(self, *, wait: bool = True) -> None:
         if wait:
             with self.lock:
-                self.cursor, db, log, self.db, self.log = None, self.db, self.log, None, None
+                self.ready, db, log, self.db, self.log = None, self.db, self.log, None, None
                 if log is not None:
                     log.close()
                 if db is not None:

@@ -18,16 +18,18 @@ from .scope import SCOPE, Scope
 
 T = TypeVar("T")
 
+_RLock = type(threading.RLock())  # without the function that picks the class
+
 
 class Driver:
     """One caller's session with the journal. What it owns counts as abandoned once it exits."""
 
     def __init__(self, journal: Journal | None = None, scope: Scope | None = None) -> None:
-        self.scope: Scope | None = scope or (None if journal else scopes.here())
-        self.journal: Journal = journal or (
-            self.scope.journal if self.scope else journals.current()
-        )
-        self.lock: threading.RLock = self.scope.lock if self.scope else threading.RLock()
+        if scope is None and journal is None:
+            scope = scopes.here()
+        self.scope: Scope | None = scope
+        self.journal: Journal = journal or (scope.journal if scope else journals.current())
+        self.lock: threading.RLock = scope.lock if scope else _RLock()
         self._owner: str | None = None
 
     def __enter__(self) -> Self:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 _APPLICATION_ID = int.from_bytes(b"rsmb")
-_PAGE_SIZE = 4096
+_PAGE_SIZE = 1024  # a commit writes whole pages, and a large page is left half empty
 
 
 class Layout(NamedTuple):

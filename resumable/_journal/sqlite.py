@@ -15,11 +15,12 @@ from .store import Store
 _PRAGMAS = (
     "synchronous = NORMAL",  # we sync the log ourselves, once the write lock is free for others
     "fullfsync = ON",  # a plain fsync on macOS stops at the drive's cache
+    "wal_autocheckpoint = 4000",  # pages, which are small
+    "cache_size = -16384",  # KiB: the upper levels of a large journal's indexes
     "cell_size_check = ON",
     "mmap_size = 0",  # a mapped file that is truncated kills the process
     "journal_size_limit = 16777216",  # give back the space that a huge commit took
 )
-_COLUMN_TYPES = (str, int, str, str, str)
 
 
 class _GroupFailed(Exception):
@@ -122,7 +123,7 @@ class SQLiteStore(Store):
         self._spare.close()
         self._main.close()
 
-    def _connect(self, connection: Connection) -> sqlite3.Cursor:
+    def _connect(self, connection: Connection) -> sqlite3.Connection:
         if self._closed:
             raise Unavailable(f"The journal {self._path} was closed. Open it again.")
         self._check_journal()
@@ -134,28 +135,30 @@ class SQLiteStore(Store):
         schema.use_wal(self._path, db)
         self._check_version(db)
         self._check_nothing_lost(db)
-        return connection.ready()
+        return connection.finish_opening()
 
     def _query(self, sql: str, parameters: tuple[object, ...]) -> list[Row]:
         connection = self._spare if self._committing else self._main
         try:
             with connection.lock:
-                cursor = (connection.cursor or self._connect(connection)).connection.cursor()
-                try:
-                    rows = cursor.execute(sql, parameters).fetchall()
-                finally:
-                    cursor.close()  # or a traceback could keep an old snapshot open
+                db = connection.ready or self._connect(connection)
+                # The cursor has no name, or a traceback could keep an old snapshot open.
+                rows = db.execute(sql, parameters).fetchall()
         except FAILURES as error:
             raise explain(self._path, error) from error
-        for row in rows:
-            if tuple(map(type, row)) != _COLUMN_TYPES:
+        for index, row in enumerate(rows):
+            id, version, parent, flag, data = row
+            if not (type(id) is type(parent) is type(flag) is type(data) is str) or (
+                type(version) is not int
+            ):
                 raise damaged(self._path, "a row holds a value of the wrong type")
-        return rows and list(map(Row._make, rows))
+            rows[index] = tuple.__new__(Row, row)
+        return rows
 
     def _transact(self, batches: Sequence[Sequence[Write]]) -> list[bool]:
         main = self._main
         with main.lock:
-            db = main.cursor or self._connect(main)
+            db = main.ready or self._connect(main)
             self._check_journal()
             if not main.log_is_in_place():
                 raise self._replaced(self._path + "-wal")
@@ -175,9 +178,11 @@ class SQLiteStore(Store):
                 return verdicts
             finally:
                 self._committing = False
-                db.connection.rollback()  # does nothing after COMMIT
+                db.rollback()  # does nothing after COMMIT
 
-    def _commit_group(self, db: sqlite3.Cursor, batches: Sequence[Sequence[Write]]) -> list[bool]:
+    def _commit_group(
+        self, db: sqlite3.Connection, batches: Sequence[Sequence[Write]]
+    ) -> list[bool]:
         verdicts = []
         try:
             for writes in batches:
@@ -198,7 +203,7 @@ class SQLiteStore(Store):
             raise _GroupFailed from error
         return verdicts
 
-    def _apply(self, db: sqlite3.Cursor, writes: Sequence[Write]) -> bool:
+    def _apply(self, db: sqlite3.Connection, writes: Sequence[Write]) -> bool:
         for id, expected, row in writes:
             if row is None:
                 if self._stored_version(db, id) != expected:
@@ -216,7 +221,7 @@ class SQLiteStore(Store):
                     return False
         return True
 
-    def _stored_version(self, db: sqlite3.Cursor, id: str) -> object:
+    def _stored_version(self, db: sqlite3.Connection, id: str) -> object:
         found = db.execute(self._version, (id,)).fetchall()
         return found[0][0] if found else ABSENT
 
@@ -224,7 +229,7 @@ class SQLiteStore(Store):
         """Put every commit so far on disk. A checkpoint has synced those that left the log."""
         main = self._main
         with main.lock:
-            if main.cursor is None:  # closed for a fork in another thread
+            if main.ready is None:  # closed for a fork in another thread
                 self._connect(main)
             rows, self._inserted = self._inserted, 0
             try:
@@ -235,7 +240,7 @@ class SQLiteStore(Store):
             if rows:
                 self._lock.set_rows_synced(rows)
 
-    def _check_version(self, db: sqlite3.Connection | sqlite3.Cursor) -> None:
+    def _check_version(self, db: sqlite3.Connection) -> None:
         """A newer release may upgrade the journal while we have it open."""
         version = db.execute("PRAGMA user_version").fetchall()[0][0]
         if version > len(self._layout.migrations):

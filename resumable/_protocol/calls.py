@@ -244,8 +244,12 @@ def current(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
 
 def first_look(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
     """Like `current`, but trusts the trail that a call is new. Storing it will tell."""
-    known_new = call.key is None and not call.stored and not call.addressed
-    return None if known_new else (yield from current(call, how))
+    if call.stored:
+        if call.trail is not None and (finished := call.trail.finished.pop(call.id, None)):
+            return finished
+    elif call.key is None and not call.addressed:
+        return None
+    return (yield from current(call, how))
 
 
 def draft(call: Call) -> Record:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from .failures import Caught, Handled
     from .views import Entry
 
+_ROOM_FOR_RESULTS, _RECORD_SIZE = 16 * 1024 * 1024, 1500  # bytes of memory
+
 
 class Pause(BaseException):
     """Unwinds a run that waits for an answer. `except Exception` does not stop it."""
@@ -135,6 +137,7 @@ class Trail:
 
         self.recorded: dict[str, str] = {}  # slot -> entry id
         self.ahead: dict[str, Ahead] = {}
+        self.finished: dict[str, Record] = {}  # by id: some results, so that replay need not read
         self.keys: dict[str, list[tuple[str, str]]] = {}  # key -> (name, slot) of earlier runs
         self.taken: set[str] = set()
         self.occurrences: dict[str, int] = {}
@@ -221,10 +224,10 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
     found = Trail(trail.record, trail.run, trail.guard)
     failures: list[Record] = []
     unmarked: list[str] = []
-    most_siblings = 0
+    most_siblings, room = 0, _ROOM_FOR_RESULTS
 
     def note(record: Record) -> None:
-        nonlocal most_siblings
+        nonlocal most_siblings, room
         most_siblings = max(most_siblings, record.siblings)
         found.rows += 1
         found.next_position = max(found.next_position, record.position + 1)
@@ -236,6 +239,9 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
         elif record.slot:
             linked = record.target if record.state == LINKED else None
             found.recorded[record.slot] = linked or record.id
+            if room > 0 and record.result and record.state == DONE and record.kind != QUESTION:
+                found.finished[record.id] = record
+                room -= _RECORD_SIZE + len(record.result) + len(record.args or "")
             name = sys.intern(record.name)
             if record.key is not None:
                 found.keys.setdefault(record.key, []).append((name, record.slot))
@@ -259,7 +265,7 @@ def read_trail(trail: Trail) -> Steps[list[Record]]:
     check_whole(trail.record, found.rows, most_siblings)
     trail.rows, trail.next_position = found.rows, found.next_position
     trail.recorded, trail.ahead, trail.keys = found.recorded, found.ahead, found.keys
-    trail.asked_before = found.asked_before
+    trail.asked_before, trail.finished = found.asked_before, found.finished
     trail.loaded = True
     return failures
 

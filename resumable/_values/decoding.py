@@ -8,6 +8,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
+import orjson
+
 from .._errors import Corrupt, Invalid
 from .classes import find
 from .encoding import FACTORIES, REGISTERED
@@ -82,7 +84,7 @@ def _items(node: Node) -> list[Any]:
 
 _READERS: dict[str, Callable[[Node], Any]] = {
     **dict.fromkeys(SCALARS, lambda node: SCALARS[node["$"]].parse(node["v"])),
-    "int": lambda node: int(node["v"], 16),
+    "int": lambda node: int(node["v"], 0),
     "float": lambda node: float(node["v"]),
     "str": lambda node: node["v"].encode("ascii").decode("unicode_escape"),
     "tuple": lambda node: tuple(_items(node)),
@@ -129,6 +131,8 @@ def _view(node: Node) -> Any:
     if tag in ("enum", "enumvalue"):
         name = node["type"].rpartition(":")[2].rpartition(".")[2]
         return f"{name}.{payload}" if tag == "enum" else f"{name}({payload!r})"
+    if tag == "int" and "x" not in payload:
+        return int(payload)
     if tag == "record":
         return {**payload, **node.get("extra", {})}
     if "zone" in node:
@@ -141,7 +145,7 @@ def _reader(hook: Callable[[Node], Any] | None) -> Callable[[str], Any]:
 
     def read(text: str) -> Any:
         try:
-            return parse(text)
+            return parse(text) if '"$"' in text else orjson.loads(text)
         except Invalid:
             raise
         except Exception as error:

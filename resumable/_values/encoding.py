@@ -68,11 +68,11 @@ class Encoder:
             return value if value.isascii() or _is_unicode(value) else _escaped(value)
         if cls is int:
             bits = value.bit_length()
-            if bits <= _MAX_INT_BITS:
+            if bits < 64:  # many JSON readers, orjson too, round what is larger
                 self.size += bits >> 3
                 return value
             self._enter(bits >> 2, 0)
-            return tagged("int", hex(value))
+            return tagged("int", str(value) if bits <= _MAX_INT_BITS else hex(value))
         if value is None or cls is bool:
             return value
         if cls is float:
@@ -133,7 +133,7 @@ class Encoder:
             cls = type(item)
             if cls is str and item.isascii():  # the commonest leaves are spared a call
                 size += len(item)
-            elif cls is not int or item.bit_length() > 64:
+            elif cls is not int or item.bit_length() > 63:
                 try:
                     item = self.tree(item, depth)
                 except Refusal as refusal:

@@ -34,8 +34,8 @@ class Key:
     def __init__(self, source: str | Callable[..., Any], parameters: Parameters) -> None:
         self._source = source
         self._title = parameters.title
-        self._fields: list[tuple[str, str | None, str]] = []
-        self._literals = [""]  # before the first field, and after each
+        self._opening = ""  # the text before the first field
+        self._fields: list[tuple[str, str | None, str, str]] = []  # each with the text after it
         if isinstance(source, str):
             try:
                 self._parse(source, parameters.names)
@@ -50,7 +50,10 @@ class Key:
     def _parse(self, template: str, names: Sequence[str]) -> None:
         _checked(template)
         for literal, field, spec, conversion in _FORMATTER.parse(template):
-            self._literals[-1] += literal
+            if self._fields:
+                self._fields[-1] = (*self._fields[-1][:3], self._fields[-1][3] + literal)
+            else:
+                self._opening += literal
             if field is None:
                 continue
             match = _FIELD.fullmatch(field)
@@ -58,8 +61,7 @@ class Key:
                 raise ValueError(f"the field {{{field}}} is malformed")
             if match[1] not in names:
                 raise ValueError(f"{{{field}}} names no parameter")
-            self._fields.append((field, conversion, spec or ""))
-            self._literals.append("")
+            self._fields.append((field, conversion, spec or "", ""))
 
     def render(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], values: Mapping[str, Any]
@@ -72,10 +74,8 @@ class Key:
         where = "what the callable returned"
         try:
             if isinstance(self._source, str):
-                parts, text, recoverable = [], self._literals[0], True
-                for (field, conversion, spec), after in zip(
-                    self._fields, self._literals[1:], strict=True
-                ):
+                parts, text, recoverable = [], self._opening, True
+                for field, conversion, spec, after in self._fields:
                     where = f"{{{field}}}"
                     value = values[field] if field in values else _look_up(field, values)
                     part = _field_text(value, conversion, spec)
@@ -137,7 +137,10 @@ def _checked(text: str) -> str:
 
 
 def _field_text(value: Any, conversion: str | None = None, spec: str = "") -> str:
-    if type(value) not in (str, int):
+    if type(value) in (str, int):
+        if conversion is None and not spec:
+            return _checked(str(value))
+    else:
         value = _unwrapped(value)
         _check_stable(value)
         if (text := _composite(value, 0, str if conversion in (None, "s") else repr)) is not None:

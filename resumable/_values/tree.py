@@ -71,12 +71,11 @@ def write_json(tree: Tree) -> str:
     """Compact JSON for a tree whose floats are finite."""
     try:
         return orjson.dumps(tree).decode()
-    except TypeError:  # an integer beyond 64 bits, a lone surrogate, or deep nesting
+    except TypeError:  # a lone surrogate in a header, or deep nesting
         return json.dumps(tree, check_circular=False, separators=(",", ":"))
 
 
 def read_header(text: str) -> Any:
-    """Not for values, since orjson reads an integer beyond 64 bits as a float."""
     try:
         return orjson.loads(text)
     except ValueError:  # a lone surrogate

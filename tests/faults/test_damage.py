@@ -12,7 +12,7 @@ import resumable
 from resumable import Corrupt, InDoubt, Paused, Unavailable
 
 pytestmark = posix
-PAGE = 4096
+PAGE = 1024
 TRIALS = 600 if THOROUGH else 60
 
 

@@ -1,0 +1,118 @@
+"""Commits that share a transaction and an fsync each keep their own outcome."""
+
+import asyncio
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import resumable
+from resumable import Invalid, Unavailable
+from resumable._journal import journal as journals
+from resumable._journal.connection import Connection
+from resumable._journal.memory import MemoryStore
+from resumable._protocol.rows import Row, Write
+
+
+def write(id, expected=0, data=""):
+    return Write(id, expected, Row(id, expected + 1, "", "", data))
+
+
+def test_a_group_ends_as_its_batches_would_one_by_one(disk, opened):
+    store, model, rng = opened(disk[0]), MemoryStore(), random.Random(7)
+
+    def some_write():
+        id = rng.choice("abcdef")
+        row = model.read(id)
+        expected = (row.version if row else 0) + rng.choice([0, 0, 0, 1])
+        return write(id, expected, str(rng.random())) if rng.random() < 0.7 else Write(id, expected)
+
+    seen = set()
+    for _ in range(150):
+        batches = [[some_write() for _ in range(rng.randint(1, 3))] for _ in range(4)]
+        verdicts = store.commit_each(batches, sync=False)
+        assert verdicts == [model.commit(writes, sync=False) for writes in batches]
+        assert store.scan(limit=9) == model.scan(limit=9)
+        seen.update(verdicts)
+    assert seen == {True, False}
+
+
+def test_one_bad_batch_fails_alone(disk, opened):
+    store = opened(disk[0])
+    batches = [[write("a")], [write("b"), write("c", data="\udc80")], [write("d")]]
+    first, second, third = store.commit_each(batches, sync=True)
+    assert (first, type(second), third) == (True, Invalid, True)
+    assert [row.id for row in store.scan(limit=9)] == ["a", "d"]
+
+
+def test_a_refused_batch_is_not_counted_as_lost_rows(disk, opened):
+    store = opened(disk[0])
+    assert store.commit_each([[write("a")], [write("b"), write("a")]], sync=True) == [True, False]
+    assert not store.commit([write("c"), write("a")], sync=True)
+    assert store.commit([write("a", 1)], sync=True)
+    assert opened(disk[0]).read("a").version == 2
+
+
+@pytest.fixture
+def syncs(tmp_path, monkeypatch):
+    """The ids that were on disk after each fsync. The first one waits until 15 more are queued."""
+    resumable.configure(tmp_path / "journal.db")
+    journal, done, sync_log = journals.current(), [], Connection.sync_log
+    store = journal.store
+
+    def slow(connection):
+        while not done and journal.writer._jobs.qsize() + journal.reader._jobs.qsize() < 15:
+            if len(store.scan(limit=99)) > 1:  # they made it into this very group
+                break
+            threading.Event().wait(0.001)
+        sync_log(connection)
+        done.append({row.id for row in store.scan(limit=99)})
+
+    monkeypatch.setattr(Connection, "sync_log", slow)
+    return done
+
+
+@pytest.mark.parametrize("callers", ["threads", "tasks"])
+def test_callers_share_an_fsync_and_none_starts_before_it(syncs, callers):
+    def body(order):
+        return resumable.idempotency_key().partition("-")[0] in syncs[-1]
+
+    async def body_async(order):
+        return body(order)
+
+    async def together():
+        charge = resumable.effect(key="{order}", name="charge")(body_async)
+        return await asyncio.gather(*map(charge, range(16)))
+
+    if callers == "tasks":
+        synced_first = asyncio.run(together())
+    else:
+        with ThreadPoolExecutor(16) as pool:
+            charge = resumable.effect(key="{order}", name="charge")(body)
+            synced_first = list(pool.map(charge, range(16)))
+    assert synced_first == [True] * 16
+    assert len(syncs) < 16
+
+
+def test_a_failed_fsync_starts_no_effect_of_its_group(tmp_path, monkeypatch):
+    resumable.configure(tmp_path / "journal.db")
+    fired = []
+
+    @resumable.effect(key="{order}")
+    async def charge(order):
+        fired.append(order)
+
+    async def together():
+        return await asyncio.gather(*map(charge, range(8)), return_exceptions=True)
+
+    def fail(connection):
+        raise OSError(5, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "sync_log", fail)
+        errors = asyncio.run(together())
+    assert {type(error) for error in errors} == {Unavailable} and not fired
+    assert len(set(map(id, errors))) == 8
+    asyncio.run(charge(8))
+    assert fired == [8]
