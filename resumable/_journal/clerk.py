@@ -34,6 +34,11 @@ class Job:
         loop: AbstractEventLoop | None = None,
     ) -> None:
         self._work, self.wake, self.loop = work, wake, loop
+        self._claimed = threading.Lock()
+
+    def claim(self) -> bool:
+        """Only one of the clerk, to do it, and its caller, to withdraw it, gets the job."""
+        return self._claimed.acquire(blocking=False)
 
     def run(self) -> None:
         try:
@@ -77,24 +82,30 @@ class Clerk:
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._on_duty = threading.Lock()
         self._thread: int | None = None
-        # Which thread is committing. Only a hint: the store has its own locks.
-        self._writer: int | None = None
+        self._writers: set[int] = set()  # threads that are committing; the store has its own locks
 
     def commit(self, writes: Sequence[Write], sync: bool) -> bool:
         """Commit on this thread if no other is committing, or else together with those waiting."""
         me = threading.get_ident()
-        if self._writer is None or me in (self._writer, self._thread):
+        if me in self._writers or me == self._thread:  # in a signal handler or a finalizer
+            return self._store.commit(writes, sync=sync)
+        if not self._writers:
             try:
-                self._writer = me
+                self._writers.add(me)
                 return self._store.commit(writes, sync=sync)
             finally:
-                self._writer = None
+                self._writers.discard(me)
         done = threading.Lock()
         done.acquire()
         job = Job(partial(self._store.commit, writes, sync=sync), done.release)
         job.writes, job.sync = writes, sync
-        self.submit(job)
-        done.acquire()
+        try:
+            self.submit(job)
+            done.acquire()
+        except BaseException:
+            if not job.claim():  # our caller will look at what was written, so it must be there
+                done.acquire(timeout=_IDLE)
+            raise
         return bool(job.result())
 
     def submit(self, job: Job) -> None:
@@ -116,12 +127,14 @@ class Clerk:
                 self._on_duty.release()
 
     def _drain(self, patience: float = 0) -> None:
-        while jobs := self._take(patience):
-            self._writer = threading.get_ident()
-            if len(jobs) == 1 or not self._commit_together(jobs):
+        me = threading.get_ident()
+        while taken := self._take(patience):
+            jobs = [job for job in taken if job.claim()]
+            self._writers.add(me)
+            if len(jobs) < 2 or not self._commit_together(jobs):
                 for job in jobs:
                     job.run()
-            self._writer = None
+            self._writers.discard(me)
             _deliver(jobs)
 
     def _take(self, patience: float) -> list[Job]:

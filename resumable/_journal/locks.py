@@ -21,6 +21,7 @@ PATIENCE = 30.0  # seconds to wait for a writer that does not let go
 _NAPS = (0, 0, 0.0001, 0.0005, 0.001, 0.002, 0.004, 0.004, 0.004, 0.004)
 
 STAMP_SIZE = 16
+_ROWS_SYNCED, _SYNC_FAILED = STAMP_SIZE, STAMP_SIZE + 8  # where the file keeps them
 
 # Locked bytes lie past the file's content, because Windows forbids reading them. Every release
 # must agree on these offsets.
@@ -91,7 +92,7 @@ class LockFile:
         self.mutex = threading.RLock()  # guards the descriptor; never held while waiting to write
         self._turn = threading.RLock()  # among our threads, each of which has its own deadline
         self._woken = threading.Lock()
-        self._wanted = self._queued = False
+        self._wanted = self._queued = self._sync_failed = False
         self._last_write = 0.0
 
     def close(self, close: Callable[[int], None] = os.close) -> None:  # `os` is gone at exit
@@ -107,14 +108,23 @@ class LockFile:
 
     def rows_synced(self) -> int:
         """Return how many rows the journal is known to have held on disk."""
-        return int.from_bytes(self._read(STAMP_SIZE, 8))
+        return int.from_bytes(self._read(_ROWS_SYNCED, 8))
 
     def set_rows_synced(self, rows: int) -> None:
         """This is not synced itself: if it is lost, it is only too low."""
         try:  # noqa: SIM105, since every effect comes through here
-            _write_at(self, rows.to_bytes(8), STAMP_SIZE)
+            _write_at(self, rows.to_bytes(8), _ROWS_SYNCED)
         except OSError:
             pass
+
+    def sync_failed(self) -> bool:
+        """Return whether the journal's log may lack something on disk, for all it says now."""
+        return self._sync_failed or self._read(_SYNC_FAILED, 1) == b"!"
+
+    def set_sync_failed(self, failed: bool) -> None:
+        self._sync_failed = failed
+        with contextlib.suppress(OSError):
+            _write_at(self, b"!" if failed else b"\0", _SYNC_FAILED)
 
     def _read(self, offset: int, size: int) -> bytes:
         with self.mutex:

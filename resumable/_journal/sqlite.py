@@ -235,10 +235,25 @@ class SQLiteStore(Store):
             try:
                 self._committing = True
                 main.sync_log()
+            except OSError:
+                self._lock.set_sync_failed(True)
+                raise
             finally:
                 self._committing = False
             if rows:
                 self._lock.set_rows_synced(rows)
+        if self._lock.sync_failed():
+            self._lock.exclusively(self._empty_log)
+
+    def _empty_log(self) -> None:
+        """The kernel reports a failed write once. Recovery would stop at the hole that it left."""
+        main = self._main
+        with main.lock:
+            db = main.ready or self._connect(main)
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                raise OSError("a write to its disk failed, and a reader is holding up the repair")
+            main.sync_log()
+            self._lock.set_sync_failed(False)
 
     def _check_version(self, db: sqlite3.Connection) -> None:
         """A newer release may upgrade the journal while we have it open."""

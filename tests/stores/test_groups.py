@@ -2,14 +2,18 @@
 
 import asyncio
 import random
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from stores.rows import posix
 
 import resumable
 from resumable import Invalid, Unavailable
 from resumable._journal import journal as journals
+from resumable._journal.clerk import Clerk
 from resumable._journal.connection import Connection
 from resumable._journal.memory import MemoryStore
 from resumable._protocol.rows import Row, Write
@@ -56,19 +60,25 @@ def test_a_refused_batch_is_not_counted_as_lost_rows(disk, opened):
 
 @pytest.fixture
 def syncs(tmp_path, monkeypatch):
-    """The ids that were on disk after each fsync. The first one waits until 15 more are queued."""
+    """The ids that were on disk after each fsync. The first waits for others to queue."""
     resumable.configure(tmp_path / "journal.db")
     journal, done, sync_log = journals.current(), [], Connection.sync_log
     store = journal.store
 
+    arrived, submit = [], Clerk.submit
+
+    def counted(clerk, job):
+        submit(clerk, job)
+        arrived.append(job)
+
     def slow(connection):
-        while not done and journal.writer._jobs.qsize() + journal.reader._jobs.qsize() < 15:
-            if len(store.scan(limit=99)) > 1:  # they made it into this very group
-                break
-            threading.Event().wait(0.001)
+        deadline = time.monotonic() + 1
+        while not done and len(arrived) < 15 and time.monotonic() < deadline:
+            time.sleep(0.001)
         sync_log(connection)
         done.append({row.id for row in store.scan(limit=99)})
 
+    monkeypatch.setattr(Clerk, "submit", counted)
     monkeypatch.setattr(Connection, "sync_log", slow)
     return done
 
@@ -116,3 +126,48 @@ def test_a_failed_fsync_starts_no_effect_of_its_group(tmp_path, monkeypatch):
     assert len(set(map(id, errors))) == 8
     asyncio.run(charge(8))
     assert fired == [8]
+
+
+def test_nothing_relies_on_a_log_whose_fsync_failed(tmp_path, opened, monkeypatch):
+    def fail(connection):
+        raise OSError(5, "Input/output error")
+
+    path = tmp_path / "journal.db"
+    store = opened(str(path))
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(Connection, "sync_log", fail)
+        store.commit([write("a")], sync=True)
+    assert store.commit([write("b")], sync=True)
+    assert path.with_name("journal.db-wal").stat().st_size == 0
+    assert store.commit([write("c")], sync=True)
+    assert path.with_name("journal.db-wal").stat().st_size > 0
+    assert [row.id for row in store.scan(limit=9)] == ["a", "b", "c"]
+
+
+@posix
+def test_an_interrupted_caller_takes_its_waiting_commit_back():
+    inside, leave = threading.Semaphore(0), threading.Event()
+
+    class Slow(MemoryStore):
+        def commit(self, writes, *, sync):
+            inside.release()
+            leave.wait()
+            return super().commit(writes, sync=sync)
+
+    def interrupt():
+        while clerk._jobs.empty():
+            leave.wait(0.001)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    store = Slow()
+    clerk = Clerk(store)
+    with ThreadPoolExecutor(3) as pool:
+        for id in "ab":  # one commits by itself, and the other keeps the clerk busy
+            pool.submit(clerk.commit, [write(id)], True)
+            inside.acquire()
+        with pytest.raises(KeyboardInterrupt):
+            pool.submit(interrupt)
+            clerk.commit([write("withdrawn")], True)
+        leave.set()
+    assert clerk.commit([write("c")], True)
+    assert [row.id for row in store.scan(limit=9)] == ["a", "b", "c"]
