@@ -69,16 +69,18 @@ def test_full_before_the_intent_nothing_fires_until_there_is_room(disk, ledger):
 
 
 def test_full_after_the_body_gives_the_result_and_leaves_doubt(disk, ledger):
+    note = "x" * 10_000  # or the result could fit in a block that the log already has
+
     def program():
         with pytest.raises(Unavailable, match="has happened") as lost:
-            charger(ledger, after=disk.fill)("A")
+            charger(ledger, after=disk.fill)("A", note)
         charge = charger(ledger)
-        assert isinstance(outcome(charge, "A"), Unavailable | InDoubt)
+        assert isinstance(outcome(charge, "A", note), Unavailable | InDoubt)
         disk.free()
         with pytest.raises(InDoubt):
-            charge("A")
+            charge("A", note)
         resumable.resolve(lost.value.id, lost.value.result)
-        assert [charge("A")] == ledger.receipts("A")
+        assert [charge("A", note)] == ledger.receipts("A")
         assert_sound()
 
     in_child(program)
