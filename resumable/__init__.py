@@ -1,5 +1,8 @@
 """Make agent code safe to crash, retry and resume."""
 
+import importlib as _importlib
+import typing as _typing
+
 from ._api.choice import fork, fork_point
 from ._api.effect import DONE, NOT_DONE, effect, idempotency_key, resolve
 from ._api.entries import history, pending
@@ -10,6 +13,7 @@ from ._api.run import resume, run, workflow
 from ._errors import (
     AlreadyAnswered,
     Busy,
+    Conflict,
     Corrupt,
     Expired,
     InDoubt,
@@ -23,11 +27,41 @@ from ._journal.journal import configure
 from ._protocol.views import Entry
 from ._values import register
 
+# Loaded on first use, so that programs with no shared state do not pay for them.
+_LAZY = {
+    "check": ("Report", "check"),
+    "shared": ("Shared",),
+    "tools": ("Tools",),
+    "transaction": ("defer", "transaction", "transaction_id"),
+    "undo": ("aretract", "arollback", "retract", "rollback"),
+}
+
+if _typing.TYPE_CHECKING:
+    from ._api.check import Report, check
+    from ._api.shared import Shared
+    from ._api.tools import Tools
+    from ._api.transaction import defer, transaction, transaction_id
+    from ._api.undo import aretract, arollback, retract, rollback
+else:
+
+    def __getattr__(name):
+        for module, names in _LAZY.items():
+            if name in names:
+                found = getattr(_importlib.import_module(f"._api.{module}", __name__), name)
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "DONE",
     "NOT_DONE",
     "AlreadyAnswered",
     "Busy",
+    "Conflict",
     "Corrupt",
     "Entry",
     "Expired",
@@ -35,10 +69,17 @@ __all__ = [
     "Invalid",
     "Mismatch",
     "Paused",
+    "Report",
     "ResumableError",
+    "Shared",
+    "Tools",
     "Unavailable",
     "answer",
+    "aretract",
+    "arollback",
+    "check",
     "configure",
+    "defer",
     "effect",
     "fork",
     "fork_point",
@@ -52,13 +93,17 @@ __all__ = [
     "register",
     "resolve",
     "resume",
+    "retract",
+    "rollback",
     "run",
+    "transaction",
+    "transaction_id",
     "unpatch",
     "workflow",
 ]
 
 # Tracebacks and pickles should carry the public path, which will not move.
 for _name in __all__:
-    if isinstance(globals()[_name], type):
+    if isinstance(globals().get(_name), type):
         globals()[_name].__module__ = __name__
 del _name

@@ -50,6 +50,10 @@ class Busy(ResumableError):
     """A live caller holds the effect or run, and waiting for it timed out."""
 
 
+class Conflict(ResumableError):
+    """Shared state kept changing under a transaction, or a tool has changed since it was read."""
+
+
 class Paused(ResumableError):
     """The run waits for answers to `questions`. Answer them, then run it again."""
 

@@ -7,9 +7,12 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import Invalid
+from .._journal import journal
 from .._journal.driver import Driver, is_async
-from .._protocol import calls, identity
+from .._protocol import calls
+from .._protocol.effects import Policy
 from .._protocol.ops import Steps
+from .._protocol.records import EFFECT, RUN
 from .._protocol.trail import Call, Declared, Strand
 from .._values import Key, Parameters, check_id
 
@@ -21,10 +24,15 @@ IgnoreOption = str | Iterable[str]
 MismatchOption = Literal["raise", "replay"]
 
 _names: set[str] = set()
+# (kind, name) -> source -> the latest there, for calls that are rebuilt from the journal.
+_declarations: dict[tuple[str, str], dict[Hashable, "Declaration"]] = {}
 
 
 class Declaration:
     """A decorated function."""
+
+    driver: type[Driver] = Driver
+    is_lenient = False  # arguments that cannot be stored are left out, even with no key
 
     def __init__(
         self,
@@ -36,6 +44,7 @@ class Declaration:
         name: str | None = None,
         ignore: IgnoreOption = (),
         on_mismatch: MismatchOption = "raise",
+        policy: Policy | None = None,
     ) -> None:
         if on_mismatch not in ("raise", "replay"):
             raise Invalid(f'on_mismatch must be "raise" or "replay", not {on_mismatch!r}.')
@@ -46,14 +55,17 @@ class Declaration:
         self.source = None if name is not None else _source(function, keyed=key is not None)
         name = _default_name(function) if name is None else check_id(name, "name")
         replay = on_mismatch == "replay"
-        self.declared = Declared(kind, name, function, self.parameters, _names.__contains__, replay)
+        self.declared = Declared(
+            kind, name, function, self.parameters, _names.__contains__, replay, self.key, policy
+        )
         _names.add(name)
+        if kind in (RUN, EFFECT):
+            _declarations.setdefault((kind, name), {})[self.source] = self
 
     def steps(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[Any]:
         call = self.call(driver, args, kwargs)
         if self.key is not None:
-            call.key, same = self.key.render(args, kwargs, call.arguments.values)
-            call.id = identity.of_key(self.declared.kind, self.declared.name, same)
+            call.take_key(self.key)
         return calls.perform(call, self.procedure)
 
     def call(self, driver: Driver, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -65,7 +77,9 @@ class Declaration:
                     f"Two functions use this journal under the name {name!r}, in {first} and in "
                     f"{self.source}, so one could be taken for the other. Give one a name=."
                 )
-        arguments = self.parameters.bind(args, kwargs, keyed=self.key is not None)
+        arguments = self.parameters.bind(
+            args, kwargs, keyed=self.key is not None or self.is_lenient
+        )
         scope = driver.scope
         trail, strand = (scope.trail, scope.strand) if scope else (None, Strand(""))
         return Call(self.declared, args, kwargs, arguments, trail, strand)
@@ -74,7 +88,7 @@ class Declaration:
         """Drive `steps_for(driver, *args)`. For an async function, return a coroutine that does."""
         if self.is_async:
             return _execute_async(steps_for, *args)
-        with Driver() as driver:
+        with self.driver() as driver:
             return driver.run(steps_for(driver, *args))
 
     def wrapper(self) -> Callable[..., Any]:
@@ -84,7 +98,35 @@ class Declaration:
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             return await self.execute(self.steps, args, kwargs)
 
-        return functools.wraps(self.declared.function)(call_async if self.is_async else call)
+        wrapper = functools.wraps(self.declared.function)(call_async if self.is_async else call)
+        mark(wrapper, self)
+        return wrapper
+
+
+def mark(wrapper: Any, declaration: Declaration | None) -> None:
+    wrapper._resumable = wrapper, declaration
+
+
+def effect_behind(function: Any) -> Declaration | None:
+    """None for a bound method or someone else's wrapper, which calling the effect would skip."""
+    wrapper, found = getattr(function, "_resumable", (None, None))
+    return found if wrapper is function and found and found.declared.kind == EFFECT else None
+
+
+def declared_kinds() -> set[str]:
+    return {kind for kind, _ in _declarations}
+
+
+def find(kind: str, name: str) -> Declaration | None:
+    """The workflow or effect that this process has under a name."""
+    candidates = _declarations.get((kind, name), {})
+    used = candidates.get(journal.current().names.get((kind, name)))
+    if used is None and len(candidates) > 1:
+        raise Invalid(
+            f"This process has {len(candidates)} functions named {name}, and the journal does not "
+            "say which one it means. Give each a name= of its own."
+        )
+    return used or next(iter(candidates.values()), None)
 
 
 def async_driver() -> "AsyncDriver":
@@ -111,15 +153,19 @@ def decorator(target: Any, declare: Callable[[Callable[..., Any]], Declaration])
                 f"Only a function can be decorated, not {function!r:.80}. Options go by keyword, "
                 'as in @effect(key="{order.id}").'
             )
-        for layer in (function, inspect.unwrap(function), type(function).__call__):
-            if inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer):
-                raise Invalid(
-                    f"{function!r} is a generator function, whose body runs after the call has "
-                    "returned. Return a list instead, or decorate the functions it calls."
-                )
+        check_not_generator(function)
         return declare(function).wrapper()
 
     return decorate if target is None else decorate(target)
+
+
+def check_not_generator(function: Callable[..., Any]) -> None:
+    for layer in (function, inspect.unwrap(function), type(function).__call__):
+        if inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer):
+            raise Invalid(
+                f"{function!r} is a generator function, whose body runs after the call has "
+                "returned. Return a list instead, or decorate the functions it calls."
+            )
 
 
 def _adapted(target: object, decorate: Callable[[Any], Any]) -> Any:
@@ -143,6 +189,12 @@ def _source(function: Callable[..., Any], *, keyed: bool) -> Hashable:
     if keyed and getattr(function, "__name__", "") == "<lambda>":  # they all have one name
         return f"{source}:{function.__code__.co_firstlineno}"
     return source
+
+
+def count(value: Any, option: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise Invalid(f"{option} must be a whole number, zero or more, not {value!r}.")
+    return value
 
 
 def seconds(value: Any, option: str) -> float:

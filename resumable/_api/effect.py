@@ -11,7 +11,19 @@ from .._journal import scope
 from .._journal.driver import drive, is_async
 from .._protocol import effects, resolutions
 from .._protocol.records import EFFECT
-from .declare import Declaration, IgnoreOption, KeyOption, MismatchOption, decorator, seconds
+from .._protocol.trail import Declared
+from .._values import Parameters
+from .declare import (
+    Declaration,
+    IgnoreOption,
+    KeyOption,
+    MismatchOption,
+    check_not_generator,
+    count,
+    decorator,
+    effect_behind,
+    seconds,
+)
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -42,6 +54,7 @@ def effect(
     retries: int = ...,
     wait: float | timedelta = ...,
     asks_first: bool = ...,
+    compensate: Callable[..., Any] | None = ...,
 ) -> Callable[[F], F]: ...
 def effect(
     function: Any = None,
@@ -59,6 +72,7 @@ def effect(
     retries: int = 0,
     wait: float | timedelta = 60,
     asks_first: bool = False,
+    compensate: Callable[..., Any] | None = None,
 ) -> Any:
     """Mark a function that acts on the world, so that a repeat returns the recorded result.
 
@@ -81,11 +95,12 @@ def effect(
         retries: How often to try again, with backoff, where that is safe.
         wait: Seconds to wait for another caller's attempt before raising `Busy`.
         asks_first: The body acts only after its questions, so a pause leaves no doubt.
+        compensate: Takes the result and the same arguments, and undoes the effect. It runs once,
+            as an effect; make it an `@effect` itself to say how its doubt is settled.
     """
-    if isinstance(retries, bool) or not isinstance(retries, int) or retries < 0:
-        raise Invalid(f"retries must be a whole number, zero or more, not {retries!r}.")
-    if reconcile is not None and not callable(reconcile):
-        raise Invalid(f"reconcile must be a function, not {reconcile!r:.80}.")
+    for option, given in (("reconcile", reconcile), ("compensate", compensate)):
+        if given is not None and not callable(given):
+            raise Invalid(f"{option} must be a function, not {given!r:.80}.")
     if not isinstance(idempotent, bool) and not hasattr(idempotent, "total_seconds"):
         raise Invalid(f"idempotent must be True, False or a timedelta, not {idempotent!r}.")
     window = _DAY if idempotent is True else seconds(idempotent or 0, "idempotent")
@@ -95,7 +110,7 @@ def effect(
         settle=seconds(settle, "settle"),
         retry_on=_errors(retry_on, "retry_on"),
         fail_on=_errors(fail_on, "fail_on"),
-        retries=retries,
+        retries=count(retries, "retries"),
         wait=seconds(wait, "wait"),
         asks_first=asks_first,
     )
@@ -103,12 +118,20 @@ def effect(
     def declare(body: Callable[..., Any]) -> Declaration:
         if reconcile is not None and is_async(reconcile) and not is_async(body):
             raise Invalid("A sync effect cannot await reconcile. Make both sync, or both async.")
-        run = partial(effects.run, policy)
-        return Declaration(
-            body, EFFECT, run, key=key, name=name, ignore=ignore, on_mismatch=on_mismatch
-        )
+        own = policy._replace(compensate=_compensation(compensate)) if compensate else policy
+        options: dict[str, Any] = {"key": key, "ignore": ignore, "on_mismatch": on_mismatch}
+        run = partial(effects.run, own)
+        return Declaration(body, EFFECT, run, name=name, policy=own, **options)
 
     return decorator(function, declare)
+
+
+def _compensation(function: Callable[..., Any]) -> Declared:
+    if found := effect_behind(function):
+        return found.declared
+    check_not_generator(function)
+    name = getattr(function, "__qualname__", "compensate")
+    return Declared(EFFECT, name, function, Parameters(function), bool, policy=effects.Policy())
 
 
 def _errors(given: Any, option: str) -> tuple[type[Exception], ...]:
@@ -136,6 +159,7 @@ def idempotency_key() -> str:
 def resolve(id: str, result: Any) -> None:
     """Settle an effect in doubt with its result, `DONE` if it has none, or `NOT_DONE`.
 
-    If a run caught this entry's failure, its replay stops raising that failure.
+    If a run caught this entry's failure, its replay stops raising that failure. For an effect
+    that could not be undone, `DONE` lets it stand and `NOT_DONE` says that it was undone by hand.
     """
     drive(resolutions.resolve(id, result))

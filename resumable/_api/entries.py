@@ -22,5 +22,5 @@ def history(run_id: str | int | UUID) -> list[Entry]:
 
 
 def pending() -> list[Entry]:
-    """The open questions and the effects in doubt, oldest first."""
+    """Open questions, effects in doubt, and what could not be sent or undone, oldest first."""
     return [views.view(record) for record in drive(views.pending())]

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 
 from .._errors import Invalid, Paused, ResumableError, Unavailable
 from .._journal import scope
+from .._journal.bridge import Bridge
 from .._journal.driver import drive
 from .._protocol import recovery, runs, views
 from .._protocol.ops import load_known
-from .._protocol.records import Record
+from .._protocol.records import OWED, RUN, Record
+from .._protocol.trail import Pause
 from .._protocol.views import Entry
-from .run import declared_for, is_declared
+from .declare import find
+from .run import declared_for
 
 if TYPE_CHECKING:
     from asyncio import Runner
@@ -29,6 +32,7 @@ def recover() -> list[Entry]:
     the workflows that this process has imported, one at a time, and returns those it continued,
     as they then stand. One that raises is logged, and tried by a later call after a backoff.
     If one cannot be rebuilt or read, the others go first, and then that error is raised.
+    It finishes deferred effects, compensations, rollbacks and retractions in the same way.
     """
     with contextlib.closing(Recovery()) as worker:
         continued, errors = worker.sweep()
@@ -58,7 +62,7 @@ class Recovery:
         errors: list[ResumableError] = []
         for run in drive(recovery.due(errors.append)):
             try:
-                if is_declared(run) and self._continue(run):
+                if (run.flag == OWED or find(RUN, run.name)) and self._continue(run):
                     continued.append(views.view(drive(load_known(run.id))))
             except Unavailable:
                 raise  # the others would fare no better
@@ -68,19 +72,10 @@ class Recovery:
 
     def _continue(self, run: Record) -> bool:
         """False if another worker got there first."""
-        runs.check_rebuildable(run)
-        workflow = declared_for(run)
-        if workflow.is_async and scope.running_loop() is not None:
-            raise Invalid(
-                f"recover() cannot run the async workflow {run.name} from inside an event loop. "
-                "Use `await asyncio.to_thread(resumable.recover)`."
-            )
         attempt = runs.Recovering(run.version)
         try:
-            outcome = workflow.execute(workflow.resumed, run, attempt)
-            if workflow.is_async:
-                self._loop().run(outcome)
-        except Paused:
+            (self._finish if run.flag == OWED else self._resume)(run, attempt)
+        except (Paused, Pause):
             pass
         except (KeyboardInterrupt, SystemExit):
             raise
@@ -90,6 +85,24 @@ class Recovery:
             elif not isinstance(error, runs.Taken):
                 raise
         return attempt.claimed
+
+    def _resume(self, run: Record, attempt: runs.Recovering) -> None:
+        runs.check_rebuildable(run)
+        workflow = declared_for(run)
+        if workflow.is_async and scope.running_loop() is not None:
+            raise Invalid(
+                f"recover() cannot run the async workflow {run.name} from inside an event loop. "
+                "Use `await asyncio.to_thread(resumable.recover)`."
+            )
+        outcome = workflow.execute(workflow.resumed, run, attempt)
+        if workflow.is_async:
+            self._loop().run(outcome)
+
+    def _finish(self, job: Record, attempt: runs.Recovering) -> None:
+        from .undo import finish  # most programs never need it
+
+        with Bridge(runner=self._loop) as driver:
+            driver.run(finish(job, attempt))
 
     def _loop(self) -> Runner:
         if self._runner is None:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .._errors import Invalid
-from .._journal import journal, scope
+from .._journal import scope
 from .._journal.driver import Driver, drive
 from .._protocol import calls, choices, identity, runs
 from .._protocol.ops import Steps
 from .._protocol.records import RUN, STEP, Record
 from .._protocol.trail import Call, Trail
 from .._values import check_id
-from .declare import Declaration, IgnoreOption, KeyOption, async_driver, decorator, seconds
+from .declare import Declaration, IgnoreOption, KeyOption, async_driver, decorator, find, seconds
 
 if TYPE_CHECKING:
     from datetime import timedelta
     from uuid import UUID
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_workflows: dict[str, dict[Hashable, _Workflow]] = {}  # name -> source -> the latest there
 
 
 class Run:
@@ -179,9 +177,7 @@ def workflow(
     procedure = partial(runs.workflow, seconds(wait, "wait"))
 
     def declare(body: Callable[..., Any]) -> Declaration:
-        declared = _Workflow(body, RUN, procedure, key=id, name=name, ignore=ignore)
-        _workflows.setdefault(declared.declared.name, {})[declared.source] = declared
-        return declared
+        return _Workflow(body, RUN, procedure, key=id, name=name, ignore=ignore)
 
     return decorator(function, declare)
 
@@ -196,18 +192,11 @@ def resume(run_id: str | int | UUID) -> Any:
     return found.execute(found.resumed, record)
 
 
-def is_declared(run: Record | None) -> bool:
-    """Whether this process has a run's workflow, or with None, any at all."""
-    return run.name in _workflows if run else bool(_workflows)
-
-
 def declared_for(record: Record) -> _Workflow:
-    candidates = _workflows.get(record.name, {})
-    used = candidates.get(journal.current().names.get((RUN, record.name)))
-    if used is None and len(candidates) != 1:
+    found = find(RUN, record.name)
+    if not isinstance(found, _Workflow):
         raise Invalid(
-            f"The {record.label} belongs to the workflow {record.name}, and this process has "
-            f"{len(candidates)} of that name. Import the module that defines it, and give "
-            "workflows that share a name each a name= of its own."
+            f"The {record.label} belongs to the workflow {record.name}, which this process does "
+            "not have. Import the module that defines it."
         )
-    return used or next(iter(candidates.values()))
+    return found

@@ -3,11 +3,12 @@
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
 from .._errors import Busy, Invalid, Paused
-from .._values import decode
+from .._values import decode, encode
 from . import drift, failures, identity
 from .ops import (
     HEED,
@@ -25,7 +26,19 @@ from .ops import (
     load_known,
     outcome_of,
 )
-from .records import EFFECT, LINKED, QUESTION, RUN, Record, put, to_millisecond
+from .records import (
+    DONE,
+    EFFECT,
+    IN_DOUBT,
+    LINKED,
+    QUESTION,
+    RUN,
+    UNDOING,
+    UNDONE,
+    Record,
+    put,
+    to_millisecond,
+)
 from .rows import Write
 from .trail import Call, Pause, Trail, read_trail
 
@@ -37,15 +50,14 @@ Procedure = Callable[[Call], Steps[Any]]
 PAUSES: list[type[BaseException]] = [Pause, Paused]
 
 _DRAIN_WAIT = 30
+_MOST_MAKERS = 32
 
 
 def perform(call: Call, procedure: Procedure) -> Steps[Any]:
     """Take a call through its trail, leaving the decisions of its kind to `procedure`."""
     trail = call.trail
-    if trail is not None and trail.closed:  # a task that outlived its run
-        if trail.paused and call.declared.kind != RUN:
-            raise Pause(list(trail.questions.values())).at_boundary()
-        trail = call.trail = None
+    if trail is not None and trail.closed:
+        trail = call.trail = still_open(trail, call.declared.kind)
     if call.declared.kind == QUESTION and (trail is None or trail.run is None):
         raise _needs_run(call, "")
     if trail is None:
@@ -56,6 +68,8 @@ def perform(call: Call, procedure: Procedure) -> Steps[Any]:
         except Pause as pause:
             raise pause.at_boundary() from None
 
+    if trail.attempt is not None:
+        procedure = partial(trail.attempt.supervise, procedure)
     trail.active.add(call)
     try:
         yield from _admit(trail, call)
@@ -77,6 +91,20 @@ def perform(call: Call, procedure: Procedure) -> Steps[Any]:
         raise
     finally:
         trail.active.discard(call)
+
+
+def still_open(trail: Trail | None, kind: str = "") -> Trail | None:
+    """A task that outlived its run is outside any, unless that would let it escape something."""
+    if trail is None or not trail.closed:
+        return trail
+    if trail.paused and kind != RUN:
+        raise Pause(list(trail.questions.values())).at_boundary()
+    if trail.attempt is not None:
+        raise Invalid(
+            "This task or thread has outlived the part of a transaction that started it. Wait "
+            "for it there, or start it outside the transaction."
+        )
+    return None
 
 
 def _needs_run(call: Call, other_fix: str) -> Invalid:
@@ -211,6 +239,9 @@ def inner_trail(call: Call, record: Record, *, fresh: bool) -> Trail:
     outer = call.trail
     trail = Trail(record, outer.run if outer else None, outer.guard if outer else None, outer)
     trail.loaded = fresh
+    if outer is not None and (outer.attempt or outer.maker):
+        # An effect's compensation answers for all that its body did.
+        trail.attempt, trail.maker = outer.attempt, "" if record.undoable else outer.maker
     if record.kind == EFFECT:
         trail.guard = Write(record.id, record.version)
         trail.idempotency_key = identity.idempotency_key(record.id, record.generation)
@@ -239,7 +270,29 @@ def current(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
     record = yield from (load_known(call.id) if call.stored else load(call.id, how))
     while record is not None and call.link is not None:
         yield from store(call, None)
+    return (yield from shared(call, record)) if record and record.makers else record
+
+
+def shared(call: Call, record: Record) -> Steps[Record]:
+    """Say that we rely on a keyed call, so that it stays if the attempt that made it fails."""
+    maker = call.trail.maker if call.trail else ""
+    while record.makers and maker not in record.makers and record.state in (DONE, IN_DOUBT):
+        ours = record._replace(version=record.version + 1, makers=(*record.makers, maker))
+        if len(ours.makers) > _MOST_MAKERS:  # now it is nobody's to undo
+            ours = ours._replace(makers=(), starter=record.id)
+        record = ours if (yield from store(call, ours)) else (yield from load_known(record.id))
     return record
+
+
+def authorship(call: Call) -> dict[str, Any]:
+    """The fields that say who made a keyed call, and so who may undo it."""
+    trail = call.trail
+    if call.key is None:
+        return {}
+    if trail is None:
+        return {"run": None, "starter": None, "makers": ()}
+    starter = None if trail.record.kind == RUN or trail.maker else trail.id
+    return {"run": trail.run, "starter": starter, "makers": (trail.maker,) if trail.maker else ()}
 
 
 def first_look(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
@@ -264,8 +317,8 @@ def draft(call: Call) -> Record:
             strand=call.strand.name or "",
             addressed=call.addressed,
         )
-    run = trail.run if trail else None
-    return Record(call.id, kind=declared.kind, name=declared.name, run=run, key=call.key)
+    made = authorship(call) if trail else {}
+    return Record(call.id, kind=declared.kind, name=declared.name, key=call.key, **made)
 
 
 def argument_fields(call: Call) -> dict[str, Any]:
@@ -293,17 +346,50 @@ def store(
     if saved:
         trail.rows += new_rows
     else:
-        if guard and (yield from load_known(guard.id)).version != guard.expected:
-            what = "run" if trail.record.kind == RUN else "call"
-            raise Busy(
-                f"{call.declared.name} was not started: the {what} around it has ended or has "
-                "been taken over by another caller. Run it again to carry on."
-            )
+        yield from check_guard(trail, call.declared.name)
         if link is None or (yield Read(link.id)) is None:
             return False
     call.link, call.stored = None, True
     trail.recorded.setdefault(call.slot, call.id)
     return saved
+
+
+def check_guard(trail: Trail, name: str) -> Steps[None]:
+    """Raise if a commit failed because we no longer own what encloses it."""
+    guard = trail.guard
+    if guard and (around := (yield from load_known(guard.id))).version != guard.expected:
+        check_not_rolled_back(around)
+        raise Busy(
+            f"{name} was not started: the {'run' if trail.record.kind == RUN else 'call'} around "
+            "it has ended or has been taken over by another caller. Run it again to carry on."
+        )
+
+
+def check_not_rolled_back(record: Record) -> None:
+    if record.kind == RUN and record.state in (UNDOING, UNDONE):
+        raise Invalid(
+            f"The {record.label} was rolled back, so it does not continue. New work needs a new "
+            "run id.",
+            id=record.id,
+        )
+
+
+def check_stored(call: Call, need: str) -> None:
+    """Raise if a call could not be rebuilt from the journal."""
+    if omitted := argument_fields(call)["omitted"]:
+        raise Invalid(
+            f"{call.declared.name} was not started: {need} rebuilds its call from the journal, "
+            f"which would not hold its {', '.join(omitted)}. Use a plain function whose "
+            "arguments are all stored, and look up clients and secrets inside it."
+        )
+
+
+def encode_result(record: Record, value: Any) -> str:
+    try:
+        return encode(value)
+    except Invalid as refusal:
+        message = f"The result of the {record.label} cannot be stored. {refusal}"
+        raise Invalid(message, id=record.id, result=value) from None
 
 
 def replay(call: Call, record: Record) -> Any:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from .._errors import Corrupt, Invalid, Unavailable
-from .._values import encode
 from . import calls
 from .failures import describe
 from .ops import Now, Own, Steps, load_known, save, throw
@@ -22,10 +21,9 @@ def run(call: Call) -> Steps[Any]:
     fields = calls.argument_fields(call)
     if error is None:
         try:
-            fields["result"] = encode(value)
+            fields["result"] = calls.encode_result(record, value)
         except Invalid as refusal:
-            message = f"The result of the {record.label} cannot be stored. {refusal}"
-            error = Invalid(message, id=record.id, result=value)
+            error = refusal
     if error is not None:
         state = WAITING if calls.is_pause(error) else FAILED
         event = describe(error) if state == FAILED else "paused"
@@ -39,11 +37,15 @@ def run(call: Call) -> Steps[Any]:
 
     if call.trail is not None and record.parent == call.trail.id:
         fields["horizon"] = call.trail.next_position
+    in_attempt = call.key is not None and call.trail is not None and bool(call.trail.maker)
     while record.state != DONE:
-        children = max(record.children, trail.rows)
-        if (yield from save(record.to(DONE, (yield Now()), children=children, **fields))):
+        if in_attempt or record.makers or record.undone:
+            fields |= calls.authorship(call)
+        done = record.to(DONE, (yield Now()), children=max(record.children, trail.rows), **fields)
+        # An attempt that has failed meanwhile must not leave its value for the next.
+        if (yield from (calls.store(call, done) if in_attempt else save(done))):
             return value
-        record = yield from load_known(record.id)
+        record = yield from calls.shared(call, (yield from load_known(record.id)))
     return calls.replay(call, record)
 
 

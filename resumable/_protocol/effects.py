@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._errors import Busy, Corrupt, InDoubt, Invalid, Unavailable
 from .._values import encode
-from . import calls, drift, identity
+from . import calls, compensations, drift, identity
 from .failures import describe
 from .ops import (
     NOW,
@@ -24,8 +24,8 @@ from .ops import (
     save,
     throw,
 )
-from .records import DONE, FAILED, IN_DOUBT, RUNNING, WAITING, Record
-from .trail import Call
+from .records import DONE, FAILED, IN_DOUBT, RUNNING, UNDOING, UNDONE, WAITING, Record
+from .trail import Call, Declared
 
 log = logging.getLogger("resumable")
 
@@ -54,6 +54,7 @@ class Policy(NamedTuple):
     retries: int = 0
     wait: float = 60
     asks_first: bool = False
+    compensate: Declared | None = None
 
     def may_repeat(self, record: Record, now: float) -> bool:
         if self.window is None or record.key_used is None:
@@ -71,20 +72,35 @@ def run(policy: Policy, call: Call) -> Steps[Any]:
         record = yield from _acquire(policy, call)
         if record.state == DONE:
             return calls.replay(call, record)
-        trail = calls.inner_trail(call, record, fresh=record.version == 1)
-        outcome = yield from calls.invoke(call, trail)
-        children = max(record.children, trail.rows)
+        outcome, may_retry = yield from _attempt(policy, call, record)
         if outcome.error is None:
-            return (yield from _succeed(call, record, outcome.value, children=children))
-        may_retry = yield from _fail(policy, record, outcome, children)
+            return outcome.value
         if not may_retry or retried >= policy.retries:
             throw(outcome.error)
         yield Sleep(min(_FIRST_BACKOFF * 2 ** min(retried, 10), _LONGEST_BACKOFF), jitter=True)
         retried += 1
-        _undo_mutations(call)
+        undo_mutations(call)
 
 
-def _undo_mutations(call: Call) -> None:
+def _attempt(policy: Policy, call: Call, intent: Record) -> Steps[tuple[Outcome, bool]]:
+    """Run the body and record how it ended. Also says whether another attempt is safe."""
+    trail = calls.inner_trail(call, intent, fresh=intent.version == 1)
+    outcome = yield from calls.invoke(call, trail)
+    children = max(intent.children, trail.rows)
+    if outcome.error is not None:
+        return outcome, (yield from _fail(policy, intent, outcome, children))
+    return Outcome((yield from _succeed(call, intent, outcome.value, children=children))), False
+
+
+def find_out(policy: Policy, call: Call, record: Record) -> Steps[None]:
+    """Settle the doubt of an effect that is to be undone. An idempotent one is repeated."""
+    if intent := (yield from _settle(policy, call, record, wanted=policy.reconcile is None)):
+        outcome, _ = yield from _attempt(policy, call, intent)
+        if outcome.error is not None:
+            throw(outcome.error)
+
+
+def undo_mutations(call: Call) -> None:
     """Put back the arguments that user code changed in place, before more of it sees them."""
     parameters, given = call.declared.parameters, call.arguments
     now = parameters.bind(call.args, call.kwargs, keyed=True).prints
@@ -99,25 +115,35 @@ def _acquire(policy: Policy, call: Call) -> Steps[Record]:
     record = yield from calls.first_look(call, Peek)
     while record is None or record.state != DONE:
         claimed = None
-        if record is None or record.state in (FAILED, WAITING):
+        if record is None or record.state in (FAILED, WAITING, UNDONE):
             fields = calls.argument_fields(call)
-            if record is not None and drift.changed_parameters(record, call):
-                fields["round"] = record.round + 1
+            if record is not None:
+                fields.update(calls.authorship(call), result=None, undoable=False, kept=False)
+                fields["round"] = record.round + bool(drift.changed_parameters(record, call))
+            if policy.compensate is not None:
+                compensations.check_possible(call, policy.compensate)
+                fields["undoable"] = True
             claimed = yield from _intend(call, record or calls.draft(call), **fields)
         elif record.state == IN_DOUBT:
             claimed = yield from _settle(policy, call, record)
-        elif not (yield Alive(record.owner)):
+        elif record.state != UNDOING and not (yield Alive(record.owner)):
             yield from save(orphaned(record, (yield NOW)))
         elif not (yield from patience.wait()):
-            raise Busy(
-                f"The {record.label} is still running elsewhere after {policy.wait:g} seconds. "
-                "Call again later for its result, or raise wait=.",
-                id=record.id,
-            )
+            raise busy(record, policy.wait)
         if claimed is not None:
             return claimed
         record = yield from calls.current(call)
     return record
+
+
+def busy(record: Record, waited: float) -> Busy:
+    if record.state == UNDOING:
+        how = "being undone"
+        advice = "If its process died, `resumable recover` finishes that; see `resumable pending`."
+    else:
+        how, advice = "running elsewhere", "Call again later for its result, or raise wait=."
+    message = f"The {record.label} is still {how} after {waited:g} seconds. {advice}"
+    return Busy(message, id=record.id)
 
 
 def orphaned(record: Record, now: float) -> Record:
@@ -136,13 +162,19 @@ def _intend(call: Call, record: Record, event: str = "", **fields: Any) -> Steps
         attempts=attempt,
         key_used=record.key_used or int(now),
         ended=None,
+        alert=False,
         **fields,
     )
     return intent if (yield from calls.store(call, intent, sync=True)) else None
 
 
-def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
-    """Get past a doubt, or raise. None means that the entry must be read again."""
+def _settle(
+    policy: Policy, call: Call, record: Record, *, wanted: bool = True
+) -> Steps[Record | None]:
+    """Get past a doubt, or raise. None means that the entry must be read again.
+
+    An effect that is no longer `wanted` is not started once `reconcile` says it did not happen.
+    """
     drift.check_arguments(record, call)
     now = yield NOW
     changed = drift.changed_parameters(record, call)
@@ -162,6 +194,10 @@ def _settle(policy: Policy, call: Call, record: Record) -> Steps[Record | None]:
     if error is None and verdict is not Verdict.NOT_DONE:
         result = None if verdict is Verdict.DONE else verdict
         yield from _succeed(call, held, result, "reconciled: done")
+        return None
+    if error is None and not wanted:
+        ended = held.to(FAILED, (yield NOW), "reconciled: not done", doubt=False, ended=None)
+        yield from save(ended)
         return None
     if error is None:
         event = f"reconciled: not done; attempt {held.attempts + 1}"
@@ -274,6 +310,12 @@ def _fail(policy: Policy, record: Record, outcome: Outcome, children: int) -> St
 def with_new_key(record: Record) -> Record:
     """Providers replay a stored refusal, so the next attempt needs another idempotency key."""
     return record._replace(generation=record.generation + 1, round=record.round + 1, key_used=None)
+
+
+def undone(record: Record, now: float, event: str) -> Record:
+    """A call that no longer counts as made. It may be made again, as a new one."""
+    ended = record.to(UNDONE, now, event, undone=record.undone + 1, alert=False, pruned=False)
+    return with_new_key(ended)
 
 
 def _give_up(record: Record) -> Steps[bool]:

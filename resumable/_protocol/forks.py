@@ -67,6 +67,7 @@ def _locate(record: Record) -> Steps[tuple[Record, Record]]:
         raise Invalid(f"The {record.label} was made outside any run, so there is none to fork.")
     run = yield from load_known(identity.of_run(record.run))
     calls.check_kept(run)
+    calls.check_not_rolled_back(run)
     place = record if record.parent else (yield from load(identity.of_slot(run.id, record.id)))
     if place is None or place.parent != run.id:
         raise Invalid(

@@ -45,5 +45,19 @@ def of_branch(run_id: str, entry: str, value_print: str) -> str:
     return f"{run_id[:1000]}~{digest('branch', entry, value_print)[:16]}"
 
 
+def of_redoing(likeness: str, times_undone: int) -> str:
+    """The calls inside an undone call are new calls when it is made again."""
+    return digest("redone", likeness, str(times_undone))
+
+
+def of_cell(kind: str, namespace: str, key: str | None) -> str:
+    """With no key, the namespace's listing."""
+    return digest("cell", kind, namespace, key or "")
+
+
+def of_compensation(idempotency_key: str) -> str:
+    return digest("compensation", idempotency_key)
+
+
 def idempotency_key(effect: str, generation: int) -> str:
     return f"{effect}-{generation}"

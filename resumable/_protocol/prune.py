@@ -8,7 +8,21 @@ from collections.abc import Callable
 
 from . import identity
 from .ops import Commit, Now, Read, Scan, Steps, load, load_known
-from .records import CHOICE, DONE, EFFECT, LINKED, RUN, RUNS, STEP, Record, put, unseal
+from .records import (
+    CHOICE,
+    DONE,
+    EFFECT,
+    LINKED,
+    RUN,
+    RUNS,
+    SHARED_KINDS,
+    STEP,
+    TRANSACTION,
+    UNDONE,
+    Record,
+    put,
+    unseal,
+)
 from .rows import Row
 from .trail import check_whole
 from .verify import survey
@@ -42,8 +56,8 @@ def _tree_of(id: str) -> Steps[Record]:
     return record
 
 
-def _is_undone_effect(record: Record) -> bool:
-    return record.kind == EFFECT and record.state not in (DONE, LINKED)
+def _is_open_effect(record: Record) -> bool:
+    return record.kind == EFFECT and record.state not in (DONE, LINKED, UNDONE)
 
 
 class Pruning:
@@ -76,20 +90,21 @@ class Pruning:
         return record.pruned or record.updated <= round(self._started - self._age, 3)
 
     def _is_due(self, tree: Record) -> bool:
-        return (
-            tree.kind in (RUN, EFFECT, CHOICE, STEP) and tree.state == DONE and self._is_old(tree)
-        )
+        is_work = tree.kind in (RUN, EFFECT, CHOICE, STEP, TRANSACTION)
+        return is_work and tree.state == DONE and self._is_old(tree)
 
     def _mark(self, row: Row) -> Steps[None]:
         self._tick()
         record = unseal(row)
+        if record.kind in SHARED_KINDS:  # a retraction may need any of them
+            return
         if record.parent in _TOP:
             if not self._is_due(record):
                 yield from self._keep_links(record)
             elif not (record.pruned or (yield from self._is_finished(record))):
                 self._kept.add(record.id)
                 yield from self._keep_links(record)
-        elif _is_undone_effect(record) or (yield from self._is_in_unasked_question(record)):
+        elif _is_open_effect(record) or (yield from self._is_in_unasked_question(record)):
             yield from self._keep_links(record)
 
     def _is_in_unasked_question(self, record: Record) -> Steps[bool]:
@@ -172,7 +187,7 @@ class Pruning:
         """Drop a record's values. False if it stays, with everything in it."""
         if record.pruned:
             return True
-        if record.state == LINKED or record.flag or _is_undone_effect(record):
+        if record.state in (LINKED, UNDONE) or record.flag or _is_open_effect(record):
             return False
         if not self._is_old(record):  # a framework has gone on with this thread meanwhile
             return False

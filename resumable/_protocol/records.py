@@ -16,6 +16,15 @@ RUN: Final = "run"
 SESSION: Final = "session"  # a framework's hold on one thread or invocation
 NOTE: Final = "note"  # an integration's bookkeeping
 FAILURE: Final = "failure"  # an exception that a run caught and moved on from
+TRANSACTION: Final = "transaction"
+ATTEMPT: Final = "attempt"  # one try of a transaction
+QUEUE: Final = "queue"  # the effects that a transaction deferred
+COMMIT: Final = "commit"  # what a transaction, or a write outside one, read and wrote
+READER: Final = "reader"  # lists a commit under a namespace that it read
+CELL: Final = "cell"
+TOOL: Final = "tool"  # a cell that holds a signature
+LISTING: Final = "listing"  # the parent of a namespace's cells
+LOCK: Final = "lock"
 
 NEW: Final = ""  # not stored yet
 RUNNING: Final = "running"
@@ -24,10 +33,17 @@ FAILED: Final = "failed"
 IN_DOUBT: Final = "in_doubt"
 WAITING: Final = "waiting"
 LINKED: Final = "linked"  # holds a place in a run for `target`, which is stored elsewhere
+UNDOING: Final = "undoing"
+UNDONE: Final = "undone"
 
 RUNS: Final = "runs"  # the parent of every run
+COMMITS: Final = "commits"  # of every commit
+SHARED: Final = "shared"  # of every listing and lock
 PENDING: Final = "pending"  # flags what may need a person
 UNFINISHED: Final = "unfinished"  # flags runs that are not done
+OWED: Final = "owed"  # flags effects to send or to undo, which `recover` sees to
+
+SHARED_KINDS: Final = (COMMIT, READER, CELL, TOOL, LISTING, LOCK)  # these lie in no run or call
 
 _REPEATABLE = {
     NEW: {RUNNING, DONE},
@@ -36,6 +52,14 @@ _REPEATABLE = {
     WAITING: {RUNNING, DONE, FAILED, WAITING},
     DONE: {DONE},
 }
+_PLAIN = {NEW: {DONE}, DONE: {DONE}}
+
+
+def _undoable(table: dict[str, set[str]]) -> dict[str, set[str]]:
+    stored = {old: new | {UNDOING, UNDONE} for old, new in table.items() if old != NEW}
+    return {**table, **stored, UNDOING: {UNDOING, UNDONE}}
+
+
 TRANSITIONS: Final[Mapping[str, Mapping[str, set[str]]]] = {
     EFFECT: {
         NEW: {RUNNING},
@@ -43,15 +67,22 @@ TRANSITIONS: Final[Mapping[str, Mapping[str, set[str]]]] = {
         IN_DOUBT: {RUNNING, DONE, FAILED},
         FAILED: {RUNNING, DONE, FAILED},
         WAITING: {RUNNING, DONE, FAILED},
-        DONE: {DONE},
+        DONE: {DONE, UNDOING, UNDONE},
+        UNDOING: {UNDONE},
+        UNDONE: {RUNNING},
     },
-    CHOICE: _REPEATABLE,
+    CHOICE: {**_undoable(_REPEATABLE), UNDONE: {RUNNING, DONE}},
     STEP: _REPEATABLE,
     QUESTION: {NEW: {WAITING, DONE}, WAITING: {DONE, FAILED}, DONE: {DONE, WAITING, FAILED}},
-    RUN: {**_REPEATABLE, NEW: {RUNNING, WAITING}, DONE: {RUNNING, DONE}},
+    RUN: _undoable({**_REPEATABLE, NEW: {RUNNING, WAITING}, DONE: {RUNNING, DONE}}),
     SESSION: {**_REPEATABLE, NEW: {RUNNING}, DONE: {RUNNING}},
-    NOTE: {NEW: {DONE}, DONE: {DONE}},
     FAILURE: {NEW: {DONE}, DONE: {DONE, FAILED}},
+    TRANSACTION: _REPEATABLE,
+    ATTEMPT: _undoable(_REPEATABLE),
+    QUEUE: _undoable({**_REPEATABLE, NEW: {WAITING}}),
+    # One that read from a retracted commit is FAILED until its effects are undone.
+    COMMIT: _undoable({NEW: {DONE}, DONE: {FAILED}, FAILED: set()}),
+    **dict.fromkeys((NOTE, READER, CELL, TOOL, LISTING, LOCK), _PLAIN),
 }
 
 _EVENTS_KEPT = 20
@@ -116,6 +147,14 @@ class Record(_Sparse):
     ended: float | None = None  # when the doubted attempt was last possibly alive
     resolutions: int = 0
 
+    # Undoing.
+    starter: str | None = None  # the call in which a keyed one was made, unless that is its run
+    makers: tuple[str, ...] = ()  # attempts that rely on a keyed call; "" is any other caller
+    undoable: bool = False  # it had a compensation when it fired
+    undone: int = 0  # times
+    kept: bool = False  # it could not be undone, and that has been reported
+    alert: bool = False  # it shows in `pending()`
+
     # Questions.
     expects: str | None = None
     deadline: float | None = None
@@ -143,7 +182,7 @@ class Record(_Sparse):
         now = to_millisecond(now)
         if event:
             changes["events"] = (*self.events[1 - _EVENTS_KEPT :], (now, event[:_EVENT_LENGTH]))
-        if state != RUNNING:
+        if state != RUNNING and state != UNDOING:
             changes["owner"] = None
         changes["version"], changes["state"] = self.version + 1, state
         changes["created"], changes["updated"] = self.created or now, now
@@ -164,6 +203,10 @@ class Record(_Sparse):
 
     @property
     def flag(self) -> str:
+        if self.alert and self.kind == EFFECT:
+            return PENDING
+        if self.kind == ATTEMPT and self.state == RUNNING and self.run is None:
+            return OWED  # if its owner dies, no run will come back to it
         return _FLAGS.get((self.kind, self.state), "")
 
 
@@ -172,10 +215,12 @@ _FLAGS = {
     (EFFECT, IN_DOUBT): PENDING,
     (QUESTION, WAITING): PENDING,
     **{(k, state): UNFINISHED for k in (RUN, SESSION) for state in (RUNNING, FAILED, WAITING)},
+    **{(QUEUE, state): OWED for state in (RUNNING, FAILED, WAITING)},
+    **{(kind, UNDOING): OWED for kind in (RUN, ATTEMPT, COMMIT)},
 }
 _BESIDE_HEADER = frozenset(("id", "version", "parent", "args", "result", "prompt"))
 _DEFAULTS = {n: getattr(Record, n) for n in Record.__annotations__ if n not in _BESIDE_HEADER}
-_TUPLES = frozenset(("omitted", "awaits", "then", "events"))
+_TUPLES = frozenset(("omitted", "awaits", "then", "events", "makers"))
 _SCALARS = frozenset(_DEFAULTS) - _TUPLES
 
 

@@ -1,10 +1,10 @@
-"""Which workflows `recover` continues, and when."""
+"""Which workflows, queues and compensations `recover` continues, and when."""
 
 from collections.abc import Callable
 
 from .._errors import Corrupt
 from .ops import Alive, Now, Scan, Steps, load_known
-from .records import FAILED, RUN, RUNNING, UNFINISHED, Record, unseal
+from .records import FAILED, OWED, RUN, RUNNING, UNFINISHED, Record, unseal
 from .rows import Row
 from .verify import survey
 
@@ -13,27 +13,30 @@ _DEATHS_WITHOUT_BACKOFF = 2  # a deployment can kill a healthy workflow more tha
 
 
 def due(report: Callable[[Corrupt], object]) -> Steps[list[Record]]:
-    """The workflows to continue now, those with the fewest tries first."""
+    """What to continue now, that with the fewest tries first."""
     found: list[Record] = []
 
     def note(row: Row) -> Steps[None]:
         run = unseal(row)
-        if run.kind == RUN and run.name and (yield from _is_due(run)):
+        if (run.flag == OWED or (run.kind == RUN and run.name)) and (yield from _is_due(run)):
             found.append(run)
 
-    yield from survey(note, Scan(flag=UNFINISHED), report)
+    for flag in (OWED, UNFINISHED):
+        yield from survey(note, Scan(flag=flag), report)
     return sorted(found, key=lambda run: (run.recoveries, run.updated))
 
 
 def _is_due(run: Record) -> Steps[bool]:
     now = yield Now()
-    if run.state == RUNNING:
+    if run.state == RUNNING or run.owner:
         rested = _has_rested(run, run.recoveries - _DEATHS_WITHOUT_BACKOFF, now)
         return rested and not (yield Alive(run.owner))
     for id in run.awaits:
         entry = yield from load_known(id)
         if not entry.flag or entry.is_overdue(now):
             return True
+    if run.flag == OWED:
+        return not run.awaits and _has_rested(run, run.recoveries, now)
     # Any other failure that its own caller saw is that caller's to handle. A refusal is final.
     retried = run.state == FAILED and run.recoveries > 0 and not run.refused
     return retried and _has_rested(run, run.recoveries, now)

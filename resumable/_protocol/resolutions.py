@@ -7,9 +7,25 @@ from .._errors import Busy, Invalid
 from .._values import encode
 from . import identity
 from .calls import check_kept
-from .effects import Verdict, orphaned, with_new_key
+from .effects import Verdict, orphaned, undone, with_new_key
 from .ops import Alive, Now, Scan, Steps, each, load_given, save
-from .records import DONE, EFFECT, FAILED, FAILURE, LINKED, QUESTION, RUN, RUNNING, Record
+from .records import (
+    CHOICE,
+    DONE,
+    EFFECT,
+    FAILED,
+    FAILURE,
+    LINKED,
+    QUESTION,
+    RUN,
+    RUNNING,
+    SESSION,
+    STEP,
+    TRANSACTION,
+    UNDOING,
+    UNDONE,
+    Record,
+)
 
 log = logging.getLogger("resumable")
 
@@ -55,7 +71,22 @@ def _warn_of_fallback(effect: Record) -> Steps[None]:
 
 
 def _resolved(record: Record, verdict: Any, now: float) -> Record:
+    if record.alert and (record.kind, record.state) == (EFFECT, DONE):  # it could not be undone
+        if verdict is Verdict.NOT_DONE:
+            return undone(record, now, "resolved: undone by hand")
+        return record.to(DONE, now, "resolved: it stays", alert=False)
     check_kept(record)
+    is_call = record.kind in (EFFECT, CHOICE, STEP, QUESTION, RUN, SESSION, FAILURE)
+    ends_failure = record.kind == TRANSACTION and verdict is Verdict.NOT_DONE
+    if record.state in (UNDOING, UNDONE) or not (is_call or ends_failure):
+        raise Invalid(
+            f"The {record.label} is not in doubt. Resolve an effect that `resumable pending` "
+            "lists; `resumable recover` finishes queues and compensations.",
+            id=record.id,
+        )
+    if ends_failure:
+        resolved = record.resolutions + 1
+        return record._replace(version=record.version + 1, resolutions=resolved)
     if record.kind == QUESTION:
         raise Invalid(f"The {record.label} takes an answer: `resumable answer {record.id} VALUE`.")
     if record.kind in (RUN, FAILURE) and not isinstance(verdict, Verdict):
@@ -66,6 +97,7 @@ def _resolved(record: Record, verdict: Any, now: float) -> Record:
         return record.to(DONE, now, "resolved", resolutions=-1)  # below any entry's count
 
     settled: dict[str, Any] = {"resolutions": record.resolutions + 1, "doubt": False, "ended": None}
+    settled["alert"] = False
     if record.state == DONE and verdict is Verdict.DONE and record.result is not None:
         return record.to(DONE, now, "resolved: done", **settled)
     if verdict is Verdict.NOT_DONE:

@@ -4,7 +4,6 @@ import logging
 from typing import Any
 
 from .._errors import Busy, Corrupt, InDoubt, Invalid, Mismatch, Unavailable
-from .._values import encode
 from . import calls, drift, identity
 from .failures import contains, describe
 from .ops import (
@@ -23,7 +22,7 @@ from .ops import (
 )
 from .records import DONE, FAILED, RUN, RUNNING, RUNS, WAITING, Record
 from .rows import Write
-from .trail import Call, Pause, Trail
+from .trail import Call, Pause, Trail, refuse_in_transaction
 from .views import view
 
 log = logging.getLogger("resumable")
@@ -63,6 +62,7 @@ def enter(run_id: str, wait: float, outer: Trail | None) -> Steps[Trail | None]:
                 "entering it again, or give this piece of work an id of its own."
             )
         return None
+    refuse_in_transaction(outer, f"The run {run_id!r} was entered")
     if outer is not None and outer.paused and not outer.closed:
         raise Pause(list(outer.questions.values()))
     trail = yield from _open((yield from _claim(run_id, wait, None)), outer)
@@ -82,12 +82,14 @@ def _claim(
         if recovering is not None and record.version != recovering.version:
             raise Taken
         calls.check_kept(record)
+        calls.check_not_rolled_back(record)
         fields: dict[str, Any] = {}
         if workflow is not None:
             if record.name:
                 _check_same_workflow(record, workflow)
             else:
                 fields = {"name": workflow.declared.name, **calls.argument_fields(workflow)}
+                fields["starter"] = workflow.trail.id if workflow.trail else None
             if record.result is not None:
                 return record._replace(state=DONE)
         if record.state == RUNNING and (yield Alive(record.owner)):
@@ -222,10 +224,9 @@ def workflow(wait: float, call: Call, recovering: Recovering | None = None) -> S
     result = None
     if outcome.error is None:
         try:
-            result = encode(outcome.value)
+            result = calls.encode_result(record, outcome.value)
         except Invalid as refusal:
-            message = f"The result of the {record.label} cannot be stored. {refusal}"
-            outcome = Outcome(error=Invalid(message, id=record.id, result=outcome.value))
+            outcome = Outcome(error=refusal)
     error = yield from _release(trail, outcome, result)
     if error is not None:
         throw(error)
@@ -244,6 +245,7 @@ def find_workflow(run_id: str) -> Steps[Record]:
 def check_rebuildable(record: Record) -> None:
     run_id = record.run
     calls.check_kept(record)
+    calls.check_not_rolled_back(record)
     if not record.name:
         raise Invalid(
             f"The {record.label} is not a @workflow, so the journal does not know its code. "

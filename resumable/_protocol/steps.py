@@ -273,6 +273,7 @@ def hold(wait: float, call: Call) -> Steps[Held]:
 def _mirror(run: Record, now: float, owner: str) -> Steps[Record | None]:
     """Let a run that nobody is executing show the state of its session."""
     run = (yield from load(run.id)) or run
+    calls.check_not_rolled_back(run)
     if run.name or (run.state == RUNNING and (yield Alive(run.owner))):
         return None
     return run.to(RUNNING, now, owner=owner, attempts=run.attempts + 1, pruned=False)

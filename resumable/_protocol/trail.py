@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from .._errors import Paused
-from .._values import Arguments, Parameters
+from .._errors import Invalid, Paused
+from .._values import Arguments, Key, Parameters
 from . import identity
 from .ops import Now, Scan, Steps, each, load, save
 from .records import (
@@ -24,6 +24,7 @@ from .records import (
 from .rows import Write
 
 if TYPE_CHECKING:
+    from .effects import Policy
     from .failures import Caught, Handled
     from .views import Entry
 
@@ -65,6 +66,14 @@ class Declared(NamedTuple):
     # Whether this program declares a function under a name.
     name_exists: Callable[[str], bool]
     replay_on_mismatch: bool = False
+    key: Key | None = None
+    policy: Policy | None = None  # of an effect
+
+
+class Supervisor(Protocol):
+    """An attempt of a transaction, which has a say in each call made under it."""
+
+    def supervise(self, procedure: Callable[[Call], Steps[Any]], call: Call) -> Steps[Any]: ...
 
 
 class Call:
@@ -100,6 +109,10 @@ class Call:
         self.key = key
         self.id = id  # an unkeyed call gets it from its trail
 
+    def take_key(self, key: Key) -> None:
+        self.key, same = key.render(self.args, self.kwargs, self.arguments.values)
+        self.id = identity.of_key(self.declared.kind, self.declared.name, same)
+
     @property
     def receiver(self) -> object:
         """The `self` or `cls` of a method call."""
@@ -118,6 +131,9 @@ class Ahead(NamedTuple):
 
 class Trail:
     """The state of one execution of a run or body."""
+
+    attempt: Supervisor | None = None
+    maker = ""  # the id of the attempt that answers for the keyed calls made here
 
     def __init__(
         self, record: Record, run: str | None, guard: Write | None, outer: Trail | None = None
@@ -160,7 +176,7 @@ class Trail:
             self.occupy(call, call.id)
             return
         declared = call.declared
-        call.likeness = identity.of_arguments(declared.kind, declared.name, call.arguments.prints)
+        call.likeness = self.likeness(declared.kind, declared.name, call.arguments.prints)
         call.occurrence = self.occurrences.get(call.likeness, 0) if call.counted else 0
         slot = identity.of_occurrence(call.likeness, call.occurrence)
         while call.counted and slot in self.taken:
@@ -168,6 +184,10 @@ class Trail:
             slot = identity.of_occurrence(call.likeness, call.occurrence)
         self.occurrences[call.likeness] = call.occurrence + 1
         self.occupy(call, slot)
+
+    def likeness(self, kind: str, name: str, prints: Mapping[str, str]) -> str:
+        likeness, undone = identity.of_arguments(kind, name, prints), self.record.undone
+        return identity.of_redoing(likeness, undone) if undone else likeness
 
     def occupy(self, call: Call, slot: str) -> None:
         call.slot = slot
@@ -203,6 +223,14 @@ class Trail:
         for slot, ahead in list(self.ahead.items()):
             if failure.position < ahead.position < (failure.horizon or 0):
                 del self.ahead[slot]
+
+
+def refuse_in_transaction(trail: Trail | None, what: str) -> None:
+    if trail is not None and trail.attempt is not None:
+        raise Invalid(
+            f"{what} inside a transaction, where a conflict could not take it back. Do that "
+            "before or after the transaction, or in an effect that it defers."
+        )
 
 
 def left_no_mark(record: Record) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .._errors import Corrupt, Invalid
 from .._values import digest
 from .ops import PAGE, Commit, Read, Scan, Steps
-from .records import DONE, RUN, Record, unseal
+from .records import DONE, RUN, UNDOING, UNDONE, Record, unseal
 from .rows import ABSENT, Row, Write
 from .verify import survey
 
@@ -174,13 +174,14 @@ def import_rows(rows: Callable[[], Iterable[Row]]) -> Steps[Imported]:
 def _continues(ours: Record, theirs: Record) -> bool:
     """Whether our record grew out of theirs, and holds all that theirs says has happened."""
     ours_when, theirs_when = ([when for when, _ in one.events] for one in (ours, theirs))
+    was_undone = ours.undone > theirs.undone or ours.state in (UNDOING, UNDONE)
     return (
         ours.version > theirs.version
         and (ours.created, ours.kind, ours.parent) == (theirs.created, theirs.kind, theirs.parent)
         and ours.attempts >= theirs.attempts
         and ours_when[: len(theirs_when)] == theirs_when
-        and (theirs.state != DONE or ours.state == DONE or ours.kind == RUN)
-        and (theirs.result in (None, ours.result) or ours.pruned)
+        and (theirs.state != DONE or ours.state == DONE or ours.kind == RUN or was_undone)
+        and (theirs.result in (None, ours.result) or ours.pruned or was_undone)
     )
 
 

@@ -5,12 +5,25 @@ from collections.abc import Callable
 from .._errors import Corrupt
 from . import identity
 from .ops import Read, Scan, Steps
-from .records import FAILURE, LINKED, RUN, RUNS, Record, damaged, unseal
+from .records import (
+    COMMITS,
+    FAILURE,
+    LINKED,
+    QUESTION,
+    READER,
+    RUN,
+    RUNS,
+    SHARED,
+    Record,
+    damaged,
+    unseal,
+)
 from .rows import Row
 from .trail import check_whole
 
 Report = Callable[[Corrupt], object]
 
+_ROOTS = ("", RUNS, COMMITS, SHARED)
 _LAST_ID = 16**32 - 1
 _PARENTS_REMEMBERED = 10_000
 
@@ -113,7 +126,7 @@ class Verification:
     def run(self) -> Steps[int]:
         """Report all damage, and return the number of rows."""
         count = yield from survey(self._check, Scan(), self._report)
-        for top in ("", RUNS):
+        for top in _ROOTS:
             yield from check_children(Record(top), self._report)
         return count
 
@@ -129,7 +142,7 @@ class Verification:
 
     def _check_parent(self, record: Record) -> Steps[None]:
         parent = record.parent
-        if parent in ("", RUNS) or parent in self._parents:
+        if parent in _ROOTS or record.kind == READER or parent in self._parents:
             return
         if len(self._parents) >= _PARENTS_REMEMBERED:
             self._parents.clear()
@@ -164,7 +177,8 @@ def _check_references(record: Record) -> Steps[None]:
     # A failure may name a call that was refused before it was stored.
     target = None if record.kind == FAILURE else record.target
     if target and (yield Read(target)) is None:
-        how = "stands for" if record.state == LINKED else "was replaced by"
+        how = "was replaced by" if record.kind == QUESTION else "refers to"
+        how = "stands for" if record.state == LINKED else how
         raise damaged(target, f"is missing, and the {record.label} {how} it")
     if record.origin:
         origin = identity.of_run(record.origin) if record.kind == RUN else record.origin

@@ -10,6 +10,7 @@ from .._values import decode, plain
 from . import identity
 from .ops import Alive, Now, Scan, Steps, each, load, load_known
 from .records import (
+    ATTEMPT,
     CHOICE,
     DONE,
     EFFECT,
@@ -18,7 +19,9 @@ from .records import (
     IN_DOUBT,
     LINKED,
     NOTE,
+    OWED,
     PENDING,
+    QUEUE,
     RUN,
     RUNNING,
     SESSION,
@@ -32,9 +35,11 @@ from .trail import check_whole
 class Entry:
     """One recorded call, as it stood when it was read.
 
-    `kind` is "effect", "choice", "question", "step" or "run" (a workflow called from a run).
-    `state` is "running", "done", "failed", "in_doubt" or "waiting". `prompt` and `result` fall
-    back to plain JSON data where their types are not imported. Times are seconds since the epoch.
+    `kind` is "effect", "choice", "question", "step", "transaction" or "run" (a workflow called
+    from a run). `pending` and `recover` also give a transaction's "queue", "attempt" or "commit".
+    `state` is "running", "done", "failed", "in_doubt", "waiting", "undoing" or "undone". `prompt`
+    and `result` fall back to plain JSON data where their types are not imported. Times are
+    seconds since the epoch.
     """
 
     id: str
@@ -125,16 +130,18 @@ def timeline(parent: Record, depth: int = 0) -> Steps[list[tuple[int, Record]]]:
 def history(run_id: str) -> Steps[list[Entry]]:
     run = yield from load(identity.of_run(run_id))
     lines = (yield from timeline(run)) if run else []
-    return [view(record) for _, record in lines if record.kind not in (FAILURE, SESSION)]
+    hidden = (FAILURE, SESSION, ATTEMPT, QUEUE)
+    return [view(record) for _, record in lines if record.kind not in hidden]
 
 
 def pending() -> Steps[list[Record]]:
-    """Open questions and effects in doubt, oldest first."""
+    """Open questions, effects in doubt, and what could not be sent or undone, oldest first."""
     flagged: list[Record] = []
     yield from each(flagged.append, Scan(flag=PENDING))
+    yield from each(flagged.append, Scan(flag=OWED))
     found = []
     for record in sorted(flagged, key=lambda record: (record.created, record.position)):
         record = yield from observed(record)
-        if record.state in (WAITING, IN_DOUBT) and record.flag == PENDING:
+        if record.alert or (record.state in (WAITING, IN_DOUBT) and record.flag == PENDING):
             found.append(record)
     return found

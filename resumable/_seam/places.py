@@ -17,7 +17,7 @@ from .._journal.scope import Scope
 from .._protocol import identity, steps
 from .._protocol.ops import Steps
 from .._protocol.records import NOTE, QUESTION, SESSION, STEP
-from .._protocol.trail import Call, Declared, Trail
+from .._protocol.trail import Call, Declared, Trail, refuse_in_transaction
 from .._values import Arguments, Parameters, check_id, decode, describe, digest
 from .modes import blocking, driver_for, is_blocking, perform, run_on
 from .records import Question, as_question
@@ -39,10 +39,6 @@ def _same(value: Any) -> Any:
 
 def _prints(key: str) -> dict[str, str]:
     return {"address": digest(key)}
-
-
-def _first_slot(name: str, key: str) -> str:
-    return identity.of_occurrence(identity.of_arguments(STEP, name, _prints(key)), 0)
 
 
 class Place:
@@ -70,6 +66,9 @@ class Place:
         `deep` looks at all calls under this place, whoever caught their errors.
         """
         await perform(steps.check_settled(self._trail, deep=deep), self._scope)
+
+    def _first_slot(self, name: str, key: str) -> str:
+        return identity.of_occurrence(self._trail.likeness(STEP, name, _prints(key)), 0)
 
     def _call(self, kind: str, name: str, key: str, counted: bool, body: Any = None) -> Call:
         declared = Declared(kind, name, body, _NO_PARAMETERS, bool)
@@ -145,7 +144,7 @@ class Place:
 
     async def progress(self, name: str, key: str) -> steps.Progress:
         """How far a step has come, as a storable value for `inherit`."""
-        return await perform(steps.progress(self._trail, _first_slot(name, key)), self._scope)
+        return await perform(steps.progress(self._trail, self._first_slot(name, key)), self._scope)
 
     async def inherit(
         self, name: str, key: str, source: str, moment: str | steps.Progress
@@ -162,7 +161,9 @@ class Place:
 
     async def recorded(self, name: str, key: str, default: Any = None) -> Any:
         """What `save` gave for the first step at an address, or `default` if it has not ended."""
-        record = await perform(steps.recorded(self._trail, _first_slot(name, key)), self._scope)
+        record = await perform(
+            steps.recorded(self._trail, self._first_slot(name, key)), self._scope
+        )
         return default if record is None else decode(record.result or "")
 
     async def ask(
@@ -254,6 +255,7 @@ async def _hold(place: Place, holding: Steps[steps.Held]) -> Session:
 
 def _unentered(run_id: str) -> Scope:
     here = scopes.here()
+    refuse_in_transaction(here.trail if here else None, f"The thread or run {run_id!r} was entered")
     journal = here.journal if here else journals.current()
     trail = steps.unentered(check_id(run_id, "run id"))
     return scopes.opened(journal, threading.RLock(), trail, None)

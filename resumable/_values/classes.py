@@ -11,7 +11,7 @@ from .._errors import Invalid
 
 _MAIN = ("__main__", "__mp_main__")
 _SCRIPT = "__main__/"
-_LAZY_PACKAGES = ("stripe", "pydantic")
+_LAZY_PACKAGES = ("stripe", "pydantic", "resumable")
 
 _moved: dict[str, type] = {}
 _local_roots: dict[str, type] = {}

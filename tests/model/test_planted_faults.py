@@ -99,8 +99,8 @@ FAULTS = {
         "FD",
         "choice-race",
         choices.run,
-        "record = yield from load_known(record.id)",
-        "return value",
+        "record = yield from calls.shared(",
+        "return value\n        (",
     ),
     "a branch gets the original value": (
         "FD",

@@ -8,7 +8,19 @@ import click
 from ..._errors import Corrupt
 from ..._protocol import views
 from ..._protocol.ops import Scan, Steps
-from ..._protocol.records import DONE, FAILED, RUNNING, RUNS, UNFINISHED, WAITING, unseal
+from ..._protocol.records import (
+    DONE,
+    EFFECT,
+    FAILED,
+    QUESTION,
+    RUNNING,
+    RUNS,
+    UNDOING,
+    UNDONE,
+    UNFINISHED,
+    WAITING,
+    unseal,
+)
 from ..._protocol.rows import Row
 from ..._protocol.verify import survey
 from ..app import command, json_option, perform
@@ -23,7 +35,7 @@ _RUN_FIELDS = ("created", "run", "updated", "state", "name", "origin", "pruned")
     "--state",
     "states",
     multiple=True,
-    type=click.Choice([RUNNING, WAITING, FAILED, DONE], case_sensitive=False),
+    type=click.Choice([RUNNING, WAITING, FAILED, DONE, UNDOING, UNDONE], case_sensitive=False),
     help="Only runs in this state. May be repeated.",
 )
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
@@ -41,7 +53,8 @@ def runs(states: tuple[str, ...], limit: int | None, as_json: bool) -> None:
             if limit and len(newest) > limit:
                 heapq.heappop(newest)
 
-    scan = Scan(flag=UNFINISHED) if states and DONE not in states else Scan(parent=RUNS)
+    unfinished = states and {DONE, UNDOING, UNDONE}.isdisjoint(states)
+    scan = Scan(flag=UNFINISHED) if unfinished else Scan(parent=RUNS)
     with Progress("Reading") as progress:
         perform(survey(note, scan, damage.append))
     found = [dict(zip(_RUN_FIELDS, run, strict=True)) for run in sorted(newest)]
@@ -64,7 +77,7 @@ def _columns(run: dict[str, Any]) -> tuple[str, ...]:
 @command()
 @json_option
 def pending(as_json: bool) -> None:
-    """List open questions and effects in doubt, oldest first."""
+    """List open questions, effects in doubt, and what could not be sent or undone."""
     found = [summary(record) for record in perform(views.pending())]
     if as_json:
         say_json(found)
@@ -72,8 +85,12 @@ def pending(as_json: bool) -> None:
     for data in found:
         say_entry(data, brief=True, run=True)
         id = data["id"]
-        if data["state"] == WAITING:
+        if data["kind"] == QUESTION:
             say(f"  resumable answer {id} VALUE")
+        elif data["kind"] != EFFECT:
+            say("  resumable recover MODULE")
+        elif data["state"] == DONE:
+            say(f"  resumable resolve {id} --done (let it stand) | --not-done (undone by hand)")
         else:
             say(f"  resumable resolve {id} --done [--result JSON] | --not-done")
         say()

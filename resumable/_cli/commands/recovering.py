@@ -8,8 +8,8 @@ import time
 
 import click
 
+from ..._api.declare import declared_kinds
 from ..._api.recovery import Recovery
-from ..._api.run import is_declared
 from ..._errors import ResumableError, Unavailable
 from ..._journal import journal as journals
 from ..._journal.location import open_store
@@ -25,11 +25,12 @@ _WATCH_SECONDS = 1
 def recover(module: str, watch: bool) -> None:
     """Import MODULE, and continue its workflows that can go on.
 
-    These are the ones whose owner died, or whose question or doubt has been settled.
+    These are the ones whose owner died, or whose question or doubt has been settled. It also
+    finishes deferred effects and compensations.
     """
     import_app(module)
-    if not is_declared(None):
-        raise click.ClickException(f"Importing {module} defined no @workflow to recover.")
+    if not declared_kinds():
+        raise click.ClickException(f"Importing {module} defined no @workflow or @effect.")
     with contextlib.closing(Recovery()) as worker:
         if not watch:
             # With a mistyped URL, an empty new journal would look like nothing to do.
@@ -49,13 +50,14 @@ def _sweep(worker: Recovery, told: set[str]) -> bool:
     except Unavailable as error:
         continued, errors = [], [error]
     for run in continued:
-        say(f"{run.run}: {run.state}")
+        what = run.run if run.kind == "run" else f"{run.kind} of {run.name} ({run.id})"
+        say(f"{what}: {run.state}")
     problems = set(map(str, errors))
     for problem in sorted(problems - told):
         complain(f"Error: {problem}")
     told.clear()
     told.update(problems)
-    return not errors and all(run.state != "failed" for run in continued)
+    return not errors and all(run.state not in ("failed", "undoing") for run in continued)
 
 
 def import_app(module: str) -> None:

@@ -1,0 +1,84 @@
+"""`rollback` and `retract`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .._isolation import queues, retraction, undoing
+from .._isolation.jobs import WAIT, Worker
+from .._journal.bridge import Bridge
+from .._journal.driver import Driver
+from .._protocol.ops import Steps
+from .._protocol.records import ATTEMPT, EFFECT, QUEUE, RUN, Record
+from .._protocol.runs import Recovering
+from .._protocol.trail import Declared, Trail, refuse_in_transaction
+from .._values import check_id
+from .declare import async_driver, find
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
+
+def _effect(name: str) -> Declared | None:
+    found = find(EFFECT, name)
+    return found.declared if found else None
+
+
+def worker(wait: float = WAIT, recovering: Recovering | None = None) -> Worker:
+    return Worker(_effect, wait, recovering)
+
+
+def finish(job: Record, recovering: Recovering) -> Steps[object]:
+    """Continue a job that `recover` found owed."""
+    recoverer = worker(recovering=recovering)
+    if job.kind == RUN:
+        return undoing.finish_rollback(recoverer, job)
+    procedure = {QUEUE: queues.send, ATTEMPT: undoing.abort}.get(job.kind, retraction.finish)
+    return procedure(recoverer, job.id)
+
+
+def _here(driver: Driver, what: str) -> Trail | None:
+    trail = driver.scope.trail if driver.scope else None
+    refuse_in_transaction(trail, f"{what}() was called")
+    return trail
+
+
+def _rollback(driver: Driver, run_id: str | int | UUID) -> Steps[None]:
+    return undoing.rollback(worker(), check_id(run_id, "run id"), _here(driver, "rollback"))
+
+
+def _retract(driver: Driver, transaction_id: str) -> Steps[list[str]]:
+    _here(driver, "retract")
+    return retraction.retract(worker(), transaction_id)
+
+
+def rollback(run_id: str | int | UUID) -> None:
+    """End a run for good, and compensate its effects, last first.
+
+    What cannot be undone shows in `pending()`. If a compensation raises, so does this; call it
+    again, or `recover`, to go on. The effects' modules must be imported. Cells stay as they are.
+    """
+    with Bridge() as driver:
+        driver.run(_rollback(driver, run_id))
+
+
+async def arollback(run_id: str | int | UUID) -> None:
+    """`rollback`, without blocking the event loop."""
+    with async_driver() as driver:
+        await driver.run_async(_rollback(driver, run_id))
+
+
+def retract(transaction_id: str) -> list[str]:
+    """Withdraw a transaction and all that read from it, and return their ids, readers first.
+
+    Their cells are restored and their queued effects cancelled in one commit. Then their effects
+    are compensated, as in `rollback`.
+    """
+    with Bridge() as driver:
+        return driver.run(_retract(driver, transaction_id))
+
+
+async def aretract(transaction_id: str) -> list[str]:
+    """`retract`, without blocking the event loop."""
+    with async_driver() as driver:
+        return await driver.run_async(_retract(driver, transaction_id))

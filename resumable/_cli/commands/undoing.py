@@ -1,0 +1,68 @@
+"""`rollback` and `retract`."""
+
+import contextlib
+from collections.abc import Iterator
+
+import click
+
+import resumable
+
+from ..._journal import journal as journals
+from ..._journal.driver import drive
+from ..._journal.location import open_store
+from ..._protocol.failures import describe
+from ..app import command
+from ..lookup import find_entry
+from ..output import complain, say
+from .recovering import import_app
+
+
+def _open(module: str) -> set[str]:
+    """Import the app, and return what was pending before."""
+    import_app(module)
+    open_store(journals.current().url, create=False).close()
+    return {entry.id for entry in resumable.pending()}
+
+
+def _report(before: set[str]) -> None:
+    left = [e for e in resumable.pending() if e.id not in before and e.state == "done"]
+    for entry in left:
+        complain(f"Could not undo the effect {entry.name} ({entry.id}). See `resumable pending`.")
+    click.get_current_context().exit(1 if left else 0)
+
+
+@contextlib.contextmanager
+def _compensating() -> Iterator[None]:
+    try:
+        yield
+    except resumable.ResumableError:
+        raise
+    except Exception as error:
+        raise click.ClickException(
+            f"A compensation raised {describe(error)}. See `resumable pending`, then try again."
+        ) from error
+
+
+@command()
+@click.argument("module")
+@click.argument("run")
+def rollback(module: str, run: str) -> None:
+    """Import MODULE, end RUN for good, and compensate its effects, last first."""
+    before = _open(module)
+    with _compensating():
+        resumable.rollback(run)
+    say(f"Rolled back {run}.")
+    _report(before)
+
+
+@command()
+@click.argument("module")
+@click.argument("transaction")
+def retract(module: str, transaction: str) -> None:
+    """Import MODULE, and withdraw TRANSACTION and all that read from it."""
+    before = _open(module)
+    with _compensating():
+        withdrawn = resumable.retract(drive(find_entry(transaction))[1].id)
+    for id in withdrawn:
+        say(f"Retracted {id}.")
+    _report(before)
