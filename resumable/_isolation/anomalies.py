@@ -266,7 +266,7 @@ def _about_read(history: History, reader: Operation, read: Read, but: str, **fac
 
 
 def _named(noun: str, cell: Cell) -> str:
-    return f"{noun} {cell!r}" if isinstance(cell, str) else str(cell)
+    return f"{noun} {cell!r}" if isinstance(cell, str) else f"the {cell}"
 
 
 def _located(noun: str, cell: Cell) -> dict[str, str | None]:

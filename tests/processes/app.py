@@ -181,7 +181,8 @@ def after_each_commit(callback):
 
     def watched(writes, *, sync):
         committed = commit(writes, sync=sync)
-        callback(sync)
+        if committed:  # on a server, a replay learns that it is one from a refused intent
+            callback(sync)
         return committed
 
     store.commit = watched
