@@ -1,6 +1,13 @@
 """The LangGraph integration. Switch it on with `resumable.patch("langgraph")`."""
 
+from typing import TYPE_CHECKING
+
 from resumable._seam import Integration
+
+if TYPE_CHECKING:
+    from ._store import SharedStore
+
+__all__ = ["SharedStore", "integration"]
 
 integration = Integration(
     name="langgraph",
@@ -22,3 +29,13 @@ integration = Integration(
     ),
     pauses=("langgraph.errors:GraphInterrupt",),
 )
+
+
+if not TYPE_CHECKING:  # or any misspelt name would pass the type checker
+
+    def __getattr__(name):
+        if name != "SharedStore":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._store import SharedStore  # which imports LangGraph
+
+        return SharedStore
