@@ -30,6 +30,7 @@ GROUPS = [
     "upkeep",
     "imports",
     "disk",
+    "anomalies",
 ]
 PEERS = ["dbos", "psycopg", "langgraph", "crewai", "llama-index-workflows"]
 

@@ -18,6 +18,7 @@ class Report:
     title: str
     size: Size
     timings: dict[str, dict[str, float]] = field(default_factory=dict)
+    counts: list[dict[str, Any]] = field(default_factory=list)  # rows, by column
     checks: list[dict[str, Any]] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
@@ -52,6 +53,7 @@ class Report:
     def markdown(self) -> str:
         columns = ("median", "p99", "mean", "fsync")
         timings = [[name, *(duration(t[c]) for c in columns)] for name, t in self.timings.items()]
+        counts = [[str(cell) for cell in row.values()] for row in self.counts]
         verdicts = {True: "yes", False: "**no**", None: ""}
         checks = [
             [c["measure"], c["shown"], c["target"], verdicts[c["holds"]]] for c in self.checks
@@ -59,6 +61,7 @@ class Report:
         parts = [
             f"### {self.title}",
             _table(["Contender", "Median", "p99", "Mean", "fsync"], timings),
+            _table([*self.counts[0]], counts) if counts else "",
             _table(["Measure", "Result", "Target", "Holds"], checks),
             f"Not measured: what needs {', '.join(self.skipped)}." if self.skipped else "",
         ]

@@ -41,3 +41,12 @@ def test_an_unknown_group_is_refused_before_any_runs():
     ran = benchmarks("sqlite", "sqllite")
     assert (ran.returncode, ran.stdout) == (2, "")
     assert "no group sqllite. Choose from sqlite, " in ran.stderr
+
+
+def test_a_report_gives_counts(tmp_path):
+    ran = benchmarks("anomalies", "--json", tmp_path / "figures.json")
+    assert ran.returncode == 0, ran.stderr
+    group = json.loads((tmp_path / "figures.json").read_text())["groups"]["anomalies"]
+    assert all(f"| {row['Workload']} | {row['Mode']} |" in ran.stdout for row in group["counts"])
+    assert "| edit-review | none | 2 (A1) | 4 of 4 | 0 |" in ran.stdout
+    assert "| serializable: anomalies | 0 | = 0 | yes |" in ran.stdout
