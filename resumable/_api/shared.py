@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_REQUIRED: Any = object()
+
 
 def _caller(driver: Driver) -> access.Caller:
     scope = driver.scope
@@ -96,6 +98,22 @@ class Shared(Namespace):
 
     def __setitem__(self, key: str, value: Any) -> None:
         perform(access.put, self._address(key), value)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """Assign if the key is absent, in one commit, and return the value that stands."""
+        return perform(access.put_if_absent, self._address(key), default)
+
+    def pop(self, key: str, default: Any = _REQUIRED) -> Any:
+        """Delete a key and return its value, in one commit, so that only one caller gets it."""
+        found = perform(access.pop, self._address(key))
+        return found[key] if found or default is _REQUIRED else default
+
+    def popitem(self) -> tuple[str, Any]:
+        """`pop` for the first key, which is returned too."""
+        for key in self:
+            if found := perform(access.pop, self._address(key)):
+                return key, found[key]
+        raise KeyError(f"{self!r} is empty")
 
     def items(self) -> ItemsView[str, Any]:
         """The keys and values as they are now, in one read."""

@@ -72,7 +72,9 @@ def transaction(
     if not isinstance(isolation, str) or isolation not in transactions.STRICTNESS:
         modes = ", ".join(map(repr, transactions.STRICTNESS))
         raise Invalid(f"isolation must be one of {modes}, not {isolation!r}.")
-    terms = transactions.Terms(isolation, count(retries, "retries"), seconds(wait, "wait"))
+    terms = transactions.Terms(
+        isolation, count(retries, "retries"), seconds(wait, "wait"), _is_framework_pause
+    )
 
     def procedure(call: Call) -> Steps[Any]:
         return transactions.perform(terms, worker(terms.wait), call, os.urandom(16).hex())
@@ -81,6 +83,12 @@ def transaction(
         return _Transaction(body, TRANSACTION, procedure, name=name, ignore=ignore)
 
     return decorator(function, declare)
+
+
+def _is_framework_pause(error: BaseException) -> bool:
+    from .._seam.patching import is_pause
+
+    return is_pause(error)
 
 
 def _attempt(need: str) -> attempts.Attempt:

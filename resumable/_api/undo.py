@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._isolation import queues, retraction, undoing
-from .._isolation.jobs import WAIT, Worker
+from .._isolation.jobs import WAIT, NotImported, Worker
 from .._journal.bridge import Bridge
 from .._journal.driver import Driver
 from .._protocol.ops import Steps
@@ -28,13 +28,20 @@ def worker(wait: float = WAIT, recovering: Recovering | None = None) -> Worker:
     return Worker(_effect, wait, recovering)
 
 
-def finish(job: Record, recovering: Recovering) -> Steps[object]:
-    """Continue a job that `recover` found owed."""
+def finish(job: Record, recovering: Recovering) -> Steps[None]:
+    """Continue a job that `recover` found owed, unless its effects belong to another app."""
+    if job.needs is not None and _effect(job.needs) is None:
+        return
     recoverer = worker(recovering=recovering)
-    if job.kind == RUN:
-        return undoing.finish_rollback(recoverer, job)
-    procedure = {QUEUE: queues.send, ATTEMPT: undoing.abort}.get(job.kind, retraction.finish)
-    return procedure(recoverer, job.id)
+    try:
+        if job.kind == RUN:
+            yield from undoing.finish_rollback(recoverer, job)
+        elif job.kind == ATTEMPT:
+            yield from undoing.abort(recoverer, job.id)
+        else:
+            yield from (queues.send if job.kind == QUEUE else retraction.finish)(recoverer, job.id)
+    except NotImported:
+        recovering.claimed = False
 
 
 def _here(driver: Driver, what: str) -> Trail | None:
@@ -48,8 +55,8 @@ def _rollback(driver: Driver, run_id: str | int | UUID) -> Steps[None]:
 
 
 def _retract(driver: Driver, transaction_id: str) -> Steps[list[str]]:
-    _here(driver, "retract")
-    return retraction.retract(worker(), transaction_id)
+    here = _here(driver, "retract")
+    return retraction.retract(worker(), transaction_id, here.run if here else None)
 
 
 def rollback(run_id: str | int | UUID) -> None:
@@ -71,8 +78,9 @@ async def arollback(run_id: str | int | UUID) -> None:
 def retract(transaction_id: str) -> list[str]:
     """Withdraw a transaction and all that read from it, and return their ids, readers first.
 
-    Their cells are restored and their queued effects cancelled in one commit. Then their effects
-    are compensated, as in `rollback`.
+    Their cells are restored and their queued effects cancelled first. Then their effects
+    are compensated, as in `rollback`. Replaying one of them raises `Invalid`, except in the run
+    that called this.
     """
     with Bridge() as driver:
         return driver.run(_retract(driver, transaction_id))

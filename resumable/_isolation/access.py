@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from .._errors import Conflict
 from .._protocol import calls
 from .._protocol.ops import NOW, OWN, Steps, outcome_of, throw
 from .._protocol.records import CELL, DONE, STEP, Record
+from .._protocol.rows import Write
 from .._protocol.trail import Call, Declared, Strand, Trail
 from .._values import Parameters, decode, encode
 from . import attempts, cells, commits
@@ -22,6 +22,7 @@ def _signature(namespace: str, key: str | None = None, value: Any = ...) -> None
 
 
 _PARAMETERS = Parameters(_signature)
+_Change = tuple[dict[str, str | None], Any]  # encoded values by key, and what the caller gets
 
 
 class Caller(NamedTuple):
@@ -63,7 +64,7 @@ def _read(
     def read(call: Call) -> Steps[Any]:
         record = (yield from calls.first_look(call)) if call.trail else None
         while record is None:
-            value = shape((yield from _read_stored(address)))
+            value = shape(_values((yield from cells.look(address, with_cells=True))))
             if not call.trail or (yield from calls.store(call, _step(call, value, (yield NOW)))):
                 return value
             record = yield from calls.current(call)
@@ -72,8 +73,7 @@ def _read(
     return (yield from (calls.perform(call, read) if call.trail else read(call)))
 
 
-def _read_stored(address: Address) -> Steps[dict[str, str]]:
-    found = yield from cells.look(address, with_cells=True)
+def _values(found: dict[Address, cells.Seen]) -> dict[str, str]:
     return {at.key: seen.value for at, seen in found.items() if at.key and seen.value is not None}
 
 
@@ -95,73 +95,88 @@ def _read_in(
     return {key: value for key, value in found.items() if value is not None}
 
 
-def put(caller: Caller, address: Address, value: Any) -> Steps[bool]:
-    text = encode(value)
+def put(caller: Caller, address: Address, value: Any) -> Steps[None]:
+    key, text = address.key or "", encode(value)
+
+    def change(found: dict[str, str]) -> _Change:
+        return {} if found.get(key) == text else {key: text}, None
+
     # Every worker registers its tools as it starts, which must disturb no plan.
-    looks = address.kind != CELL
+    return _write(caller, "set", address, change, address.kind != CELL, value)
 
-    def change(found: dict[str, str]) -> dict[str, str | None]:
-        return {} if found.get(address.key or "") == text else {address.key or "": text}
 
-    return _write(caller, "set", address, change, looks, value)
+def put_if_absent(caller: Caller, address: Address, value: Any) -> Steps[Any]:
+    """Gives the value that stands."""
+    key, text = address.key or "", encode(value)
+
+    def change(found: dict[str, str]) -> _Change:
+        return {} if found else {key: text}, decode(found.get(key, text))
+
+    return _write(caller, "setdefault", address, change, True, value)
 
 
 def delete(caller: Caller, address: Address) -> Steps[bool]:
     """Delete a cell, or all of a listing's. False if there was nothing to delete."""
     verb = "clear" if address.key is None else "delete"
-    return _write(caller, verb, address, dict.fromkeys, True)
+    return _write(caller, verb, address, lambda found: (dict.fromkeys(found), bool(found)), True)
+
+
+def pop(caller: Caller, address: Address) -> Steps[dict[str, Any]]:
+    """Delete a cell, and give what `get` would have."""
+    return _write(caller, "pop", address, lambda old: (dict.fromkeys(old), _decoded(old)), True)
 
 
 def _write(
     caller: Caller,
     verb: str,
     address: Address,
-    change: Callable[[dict[str, str]], dict[str, str | None]],
+    change: Callable[[dict[str, str]], _Change],
     looks: bool,
     *value: Any,
-) -> Steps[bool]:
-    def changes(found: dict[str, str]) -> dict[Address, str | None]:
-        return {address._replace(key=key): text for key, text in change(found).items()}
+) -> Steps[Any]:
+    """Make the change that follows from what is found, if it `looks`, in one commit."""
+
+    def apply(work: commits.Work, found: dict[str, str]) -> Any:
+        writes, result = change(found)
+        work.writes |= {address._replace(key=key): text for key, text in writes.items()}
+        return result
 
     if attempt := attempts.around(caller.trail):
         attempt.note_change(caller.trail, f"The {address} was written")
-        writes = changes((yield from _read_in(attempt, address, False)) if looks else {})
-        attempt.work.writes |= writes
-        return bool(writes)
+        return apply(attempt.work, (yield from _read_in(attempt, address, False)) if looks else {})
     call, locks = _call(caller, verb, address, *value), Locks((yield OWN), WAIT)
 
-    def write(call: Call) -> Steps[bool]:
-        trail = call.trail
-        record = (yield from calls.first_look(call)) if trail else None
+    def write(call: Call) -> Steps[Any]:
+        record = (yield from calls.first_look(call)) if call.trail else None
         while record is None:
             work = commits.Work(SERIALIZABLE, (yield NOW))
-            work.writes = changes((yield from _read_stored(address)) if looks else {})
-            step = [_step(call, bool(work.writes), work.started)] if trail else []
-            if not work.writes:
-                saved = not trail or (yield from calls.store(call, step[0]))
-            else:
-                commit = commits.draft(call.id, call.declared.name, trail.run if trail else None)
-                within = [trail] if trail else []
-                saved = yield from commits.commit(work, commit, locks, within, partial(_same, step))
-                if saved and trail:
-                    trail.rows += 1
-                    trail.recorded[call.slot] = call.id
-            if saved or not trail:
-                return bool(work.writes)
-            record = yield from calls.current(call)
-        return bool(calls.replay(call, record))
+            found = (yield from cells.look(address, with_cells=True)) if looks else {}
+            work.premises = [Write(at.id, seen.version) for at, seen in found.items()]
+            result = apply(work, _values(found))
+            if (yield from _commit(call, work, locks, result)):
+                return result
+            record = (yield from calls.current(call)) if call.trail else None
+        return calls.replay(call, record)
 
-    wrote, error, _ = yield from outcome_of(
-        calls.perform(call, write) if call.trail else write(call)
-    )
+    steps = calls.perform(call, write) if call.trail else write(call)
+    result, error, _ = yield from outcome_of(steps)
     yield from locks.release()
-    if error is not None:
-        throw(error)
-    return bool(wrote)
+    return result if error is None else throw(error)
 
 
-def _same(records: list[Record], now: float) -> list[Record]:
-    return records
+def _commit(call: Call, work: commits.Work, locks: Locks, result: Any) -> Steps[bool]:
+    """Commit a write together with the step that its run replays."""
+    trail = call.trail
+    commit = commits.draft(call.id, call.declared.name, trail.run if trail else None)
+    if trail is None:
+        return not work.writes or (yield from commits.commit(work, commit, locks, [], lambda _: []))
+    step = _step(call, result, work.started)
+    if not work.writes:
+        return (yield from calls.store(call, step))
+    if saved := (yield from commits.commit(work, commit, locks, [trail], lambda _: [step])):
+        trail.rows += 1
+        trail.recorded[call.slot] = call.id
+    return saved
 
 
 def _call(caller: Caller, verb: str, address: Address, *value: Any) -> Call:

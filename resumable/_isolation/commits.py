@@ -8,7 +8,7 @@ from .._errors import Conflict
 from .._protocol import calls, identity
 from .._protocol.ops import NOW, Commit, Read, Steps, load_known
 from .._protocol.records import COMMIT, COMMITS, DONE, READER, Record, put
-from .._protocol.rows import Write
+from .._protocol.rows import ABSENT, Write
 from .._protocol.trail import Trail
 from .._values import digest
 from . import cells
@@ -25,6 +25,7 @@ class Work:
     def __init__(self, isolation: str, started: float) -> None:
         self.isolation, self.started = isolation, started
         self.reads: dict[Address, Seen] = {}
+        self.premises: list[Write] = []  # what a write outside a transaction was decided on
         self.writes: dict[Address, str | None] = {}
         self.tools: dict[Address, ToolUse] = {}
         self.issued: list[str] = []
@@ -72,9 +73,8 @@ def commit(
     within: Iterable[Trail],
     beside: Callable[[float], list[Record]],
 ) -> Steps[bool]:
-    """Commit `work` as `record`, with the records `beside` it. False if those have moved on.
-
-    It needs the guards of the trails that it is `within`.
+    """Commit `work` as `record`, with the records `beside` it. False if they or its premises
+    have moved on. It needs the guards of the trails that it is `within`.
     """
     for races in itertools.count():
         latest = {}
@@ -99,7 +99,11 @@ def commit(
         ours = beside(now)
         written = [record.to(DONE, now, result=footprint.dump()), *revision.records.values()]
         puts = [put(one) for one in (*ours, *written, *_readers(work, record.id, now))]
-        checks += [*(clear or ()), *(trail.guard for trail in within if trail.guard)]
+        checks += [
+            *work.premises,
+            *(clear or ()),
+            *(trail.guard for trail in within if trail.guard),
+        ]
         # A check that repeats a write's own is dropped. One that disagrees with it fails the batch.
         batch = {write[:2]: write for write in (*checks, *puts)}
         is_consistent = len({id for id, _ in batch}) == len(batch)
@@ -107,9 +111,9 @@ def commit(
             return True
         for trail in within:
             yield from calls.check_guard(trail, f"The commit of {record.name}")
-        for one in (record._replace(version=1), *ours):
-            row = yield Read(one.id)
-            if (row.version if row else 0) != one.version - 1:
+        for id, expected, _ in (Write(record.id, ABSENT), *puts[: len(ours)], *work.premises):
+            row = yield Read(id)
+            if (row.version if row else ABSENT) != expected:
                 return False
     raise AssertionError
 

@@ -31,6 +31,21 @@ log = logging.getLogger("resumable")
 WAIT = 60.0
 
 
+class NotImported(Invalid):
+    """Stops a job that another process may well be able to do."""
+
+    effect = ""
+
+    @classmethod
+    def of(cls, effect: str, need: str) -> "NotImported":
+        error = cls(
+            f"This process does not have the effect {effect}, so it cannot {need}. Import the "
+            "module that defines it and try again, or run `resumable recover MODULE`."
+        )
+        error.effect = effect
+        return error
+
+
 class Worker:
     """One caller's way through jobs, which may nest."""
 
@@ -75,7 +90,7 @@ class Worker:
                 "owner": (yield OWN),
                 "recoveries": record.recoveries + 1 if recovering else 0,
             }
-            mine = record.to(state, (yield NOW), awaits=(), alert=False, **fields)
+            mine = record.to(state, (yield NOW), awaits=(), alert=False, needs=None, **fields)
             if (yield from save(mine, sync=state == UNDOING)):
                 if recovering:
                     recovering.claimed = True
@@ -93,6 +108,8 @@ class Worker:
         if isinstance(error, Pause):
             state, awaits, is_shown = WAITING, tuple(one.id for one in error.questions), True
         fields: dict[str, Any] = {"owner": None, "awaits": awaits, "alert": not is_shown}
+        if isinstance(error, NotImported):
+            fields.update(needs=error.effect, recoveries=0)
         try:
             yield from save(job.to(UNDOING if is_undo else state, now, describe(error), **fields))
         except (Unavailable, Corrupt) as lost:
@@ -122,10 +139,3 @@ class Worker:
                 is_final = not policy.can_settle(record, (yield NOW))
             self._is_shown, self._awaits = True, (record.id,) if is_final else ()
         throw(error)
-
-
-def not_imported(name: str, need: str) -> Invalid:
-    return Invalid(
-        f"This process does not have the effect {name}, so it cannot {need}. Import the module "
-        "that defines it and try again, or run `resumable recover MODULE`."
-    )

@@ -8,7 +8,7 @@ from .._protocol.ops import Steps, load, load_known
 from .._protocol.records import DONE, IN_DOUBT, QUEUE, RUNNING, UNDONE, WAITING, Record
 from .._protocol.rows import Write
 from .._protocol.trail import Call, Strand, Trail
-from .jobs import Worker, not_imported
+from .jobs import NotImported, Worker
 
 
 def check_sendable(deferred: list[Call]) -> Steps[None]:
@@ -65,7 +65,7 @@ def _send(worker: Worker, queue: Record) -> Steps[int]:
     for index, (name, stored) in enumerate(json.loads(queue.result or "")):
         declared = worker.effect(name, f"{queue.id} {index}")
         if declared is None:
-            raise not_imported(name, f"send what {queue.name} deferred")
+            raise NotImported.of(name, f"send what {queue.name} deferred")
         args, kwargs = declared.parameters.rebuild(stored)
         arguments = declared.parameters.bind(args, kwargs, keyed=True)
         call = Call(declared, args, kwargs, arguments, trail, strand)

@@ -14,17 +14,17 @@ from .jobs import Worker
 from .undoing import Undoing
 
 
-def retract(worker: Worker, transaction_id: str) -> Steps[list[str]]:
+def retract(worker: Worker, transaction_id: str, by: str | None) -> Steps[list[str]]:
     """Returns the ids of the transactions that now stand retracted, the given one last."""
     transaction = yield from load_given(transaction_id)
-    if (transaction.kind, transaction.state) != (TRANSACTION, DONE):
+    if transaction.kind != TRANSACTION or transaction.state not in (DONE, UNDONE):
         raise Invalid(
             f"The {transaction.label} is no committed transaction. Give what "
             "`resumable.transaction_id()` returned in one.",
             id=transaction.id,
         )
     id = commits.commit_id(attempt_id(transaction.id, transaction.generation))
-    withdrawn = yield from _withdraw(id)
+    withdrawn = yield from _withdraw(id, by)
     return [commit.target or "" for commit in (yield from finish(worker, id)) or withdrawn]
 
 
@@ -46,7 +46,7 @@ def finish(worker: Worker, id: str) -> Steps[list[Record]]:
     return withdrawn
 
 
-def _withdraw(id: str) -> Steps[list[Record]]:
+def _withdraw(id: str, by: str | None = None) -> Steps[list[Record]]:
     """Mark the commits, restore their cells and cancel their queues, all at once.
 
     A reader may commit while we look, so look again until there is nothing new.
@@ -60,7 +60,10 @@ def _withdraw(id: str) -> Steps[list[Record]]:
         records, checks = yield from _restored(fresh, now)
         for commit in fresh.values():
             records.append(commit.to(UNDOING if commit.id == id else FAILED, now, "retracted"))
-            queue = (yield from load_known(commit.target or "")).target
+            transaction = yield from load_known(commit.target or "")
+            if transaction.state == DONE:  # or another retraction is ahead, and the batch fails
+                records.append(transaction.to(UNDONE, now, "retracted", by=by))
+            queue = transaction.target
             if queue and (ended := queues.cancelled((yield from load_known(queue)), now)):
                 records.append(ended)
         yield Commit([*map(put, records), *checks], sync=True)

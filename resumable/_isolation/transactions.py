@@ -1,6 +1,7 @@
 """A transaction: attempts until one commits, and then its deferred effects."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ class Terms(NamedTuple):
     isolation: str
     retries: int
     wait: float
+    # Also of a framework that is not patched, whose pauses the protocol does not know.
+    is_framework_pause: Callable[[BaseException], bool] = lambda error: False
 
 
 def perform(terms: Terms, worker: Worker, call: Call, new_id: str) -> Steps[Any]:
@@ -126,21 +129,22 @@ class _Execution:
             value, error, _ = yield from outcome_of(self._try(attempt))
             if error is None:
                 return (value,)
+            held = [*self._locks.wanted]
             conflict = yield from self._end(attempt, error)
             conflicts += 1
             if conflicts > terms.retries:
                 raise Conflict(
                     f"The {self.record.label} did not commit in {conflicts} attempts. {conflict} "
-                    'Call it again, raise retries=, or use isolation="locking".',
+                    "Call it again or raise retries=. A sync write on an event loop does not wait "
+                    "for locks, so use `aset` there.",
                     id=self.record.id,
                 ) from (None if error is conflict else error)
             log.info("Starting the %s again. %s", self.record.label, conflict)
-            if self._locks.lease is not None and not self._locks.wanted:
-                self._locks.lease = max(
-                    self._locks.lease, LEASE + _LEASE_FACTOR * ((yield NOW) - started)
-                )
-            if self._locks.wanted or conflicts >= min(_CONFLICTS_BEFORE_LOCKING, terms.retries):
-                yield from self._locks.acquire([*attempt.work.reads, *attempt.work.writes])
+            if self._locks.lease is not None and not held:
+                took = (yield NOW) - started
+                self._locks.lease = max(self._locks.lease, LEASE + _LEASE_FACTOR * took)
+            if held or conflicts >= min(_CONFLICTS_BEFORE_LOCKING, terms.retries):
+                yield from self._locks.acquire([*held, *attempt.work.reads, *attempt.work.writes])
             effects.undo_mutations(self._call)
             found = self.record
         return None
@@ -148,7 +152,7 @@ class _Execution:
     def _begin(self, found: Record | None) -> Steps[Attempt | None]:
         """Resume the attempt that is open, or start the next."""
         call, me, patience = self._call, (yield OWN), Patience(self._terms.wait)
-        while found is None or found.state != DONE:
+        while found is None or found.state not in (DONE, UNDONE):
             record = found or calls.draft(call)
             if record.owner in (None, me) or not (yield Alive(record.owner)):
                 attempt = yield from self._open_attempt(record)
@@ -164,6 +168,12 @@ class _Execution:
             elif not (yield from patience.wait()):
                 raise effects.busy(record, self._terms.wait)
             found = yield from calls.current(call)
+        if found.state == UNDONE and not (call.trail and call.trail.run == (found.by or "")):
+            raise Invalid(
+                f"The {found.label} was retracted, so its run does not go on from its result. "
+                "Roll that run back, and give the work a new run id.",
+                id=found.id,
+            )
         self.record = found
         return None
 
@@ -194,19 +204,19 @@ class _Execution:
         if error is not None:
             throw(error)
         attempt.check_not_doomed()
+        if trail.recorded.keys() - trail.taken - trail.failures.keys():
+            attempt.fail(Conflict("It was resumed, and left out a call that it had made before."))
         result = None if call.trail is None else calls.encode_result(self.record, value)
         yield from queues.check_sendable(attempt.deferred)
         ended: list[Record] = []
 
         def beside(now: float) -> list[Record]:
-            queue = attempt.deferred and queues.of(
-                self._worker, attempt.record, attempt.deferred, now
-            )
             done = self.record.to(DONE, now, result=result)
-            if queue:
-                done = done._replace(target=queue.id, children=done.children + 1)
             ended[:] = [done, attempt.record.to(DONE, now, children=trail.rows)]
-            return [*ended, queue] if queue else ended
+            if attempt.deferred:
+                ended.append(queues.of(self._worker, attempt.record, attempt.deferred, now))
+                ended[0] = done._replace(target=ended[-1].id, children=done.children + 1)
+            return ended
 
         commit = commits.draft(trail.id, self.record.name, trail.run, self.record.id)
         within = [trail, call.trail] if call.trail else [trail]
@@ -223,7 +233,7 @@ class _Execution:
         """Put away an attempt that raised. Returns its conflict, or raises if it had none."""
         trail, record = attempt.trail, attempt.record
         trail.closed = True
-        if calls.is_pause(error):
+        if calls.is_pause(error) or self._terms.is_framework_pause(error):
             error = attempt.doom or (error if _is_ours(error) else _foreign(self.record, error))
         if calls.is_pause(error) or _is_interruption(error):
             if trail.run is not None and attempt.doom is None:  # the run takes it up again
@@ -255,6 +265,8 @@ class _Execution:
 
     def _undo(self, attempt: Attempt) -> Steps[None]:
         record, work = attempt.record, attempt.work
+        if work.issued or record.version > 1:
+            yield from self._locks.release()  # a compensation may write what we have locked
         yield from undoing.abort(self._worker, record.id)
         if work.isolation == NONE and any(use.found != use.planned for use in work.tools.values()):
             work.writes = {}  # an audit must show the missing tool, though nothing is committed
@@ -293,7 +305,7 @@ def _foreign(record: Record, pause: BaseException) -> Invalid:
     error = Invalid(
         f"A framework's own pause passed through the {record.label}. After a conflict, the "
         "framework would give the next attempt an answer to what the last one showed. Ask with "
-        "@resumable.interrupt, or ask outside the transaction."
+        "@resumable.interrupt in a patched framework, or ask outside the transaction."
     )
     error.__cause__ = pause
     return error

@@ -1,5 +1,7 @@
 """Taking back what a run or an attempt did, last call first."""
 
+import logging
+
 from .._errors import Invalid
 from .._protocol import calls, compensations, effects, identity, steps
 from .._protocol.ops import NOW, Steps, load, load_known, save
@@ -25,7 +27,9 @@ from .._protocol.trail import Call, Declared, Strand, Trail
 from .._protocol.views import children_of, may_have_children
 from .._values import decode
 from . import queues
-from .jobs import Worker, not_imported
+from .jobs import NotImported, Worker
+
+log = logging.getLogger("resumable")
 
 
 def rollback(worker: Worker, run_id: str, here: Trail | None) -> Steps[None]:
@@ -123,6 +127,8 @@ class Undoing:
                 yield from save(effects.orphaned(record, (yield NOW)))
             return False
         if not is_ours:
+            if self._asked:
+                log.warning("The %s stays, since another caller relies on it.", record.label)
             makers = tuple(other for other in record.makers if other != maker)
             return (yield from save(record._replace(version=record.version + 1, makers=makers)))
         if record.kind == CHOICE:
@@ -138,12 +144,12 @@ class Undoing:
         if declared and undo and not (record.pruned or record.omitted):
             return (yield from self._compensate(record, declared, undo))
         if record.state == UNDOING or (may_have_happened and record.undoable and not declared):
-            raise not_imported(f"{record.name} with its compensate=", "undo it")
+            raise NotImported.of(record.name, "undo it with its compensate=")
         yield from self._inside(record, maker)
-        if record.state == DONE and not record.kept:
+        if record.state in (DONE, IN_DOUBT) and not record.kept:
             why = "its values were pruned" if record.pruned else "it has no compensate="
-            kept = record.to(DONE, (yield NOW), f"cannot be undone: {why}", kept=True, alert=True)
-            return (yield from save(kept))
+            kept = record.to(record.state, (yield NOW), f"cannot be undone: {why}", kept=True)
+            return (yield from save(kept._replace(alert=record.state == DONE)))
         if record.alert and record.state != DONE:  # it held up a queue that is now cancelled
             return (yield from save(record._replace(version=record.version + 1, alert=False)))
         return True

@@ -268,7 +268,8 @@ def invoke(call: Call, trail: Trail) -> Steps[Outcome]:
 def current(call: Call, how: type[Read | Peek] = Read) -> Steps[Record | None]:
     """The call's entry as it stands, linked into the trail if it was stored from elsewhere."""
     record = yield from (load_known(call.id) if call.stored else load(call.id, how))
-    while record is not None and call.link is not None:
+    # One that was undone is linked only when it is made again, so that a replay can be told.
+    while record is not None and call.link is not None and record.state not in (UNDOING, UNDONE):
         yield from store(call, None)
     return (yield from shared(call, record)) if record and record.makers else record
 

@@ -59,6 +59,7 @@ def _start(call: Call) -> Steps[Record]:
             (yield Now()),
             owner=(yield Own()),
             attempts=record.attempts + 1,
+            pruned=False,
             **calls.argument_fields(call),
         )
         if (yield from calls.store(call, started)):

@@ -31,6 +31,7 @@ log = logging.getLogger("resumable")
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5
 _CLOCK_SLACK = 60  # a clock further back than this cannot vouch for a key's age
+_AFRESH = {"result": None, "undoable": False, "kept": False, "pruned": False}
 
 
 class Verdict(enum.Enum):
@@ -111,14 +112,16 @@ def undo_mutations(call: Call) -> None:
 
 def _acquire(policy: Policy, call: Call) -> Steps[Record]:
     """Return the entry when it is done, or when our intent to run it is on disk."""
-    patience = Patience(policy.wait)
+    patience, is_replay = Patience(policy.wait), call.stored
     record = yield from calls.first_look(call, Peek)
     while record is None or record.state != DONE:
         claimed = None
         if record is None or record.state in (FAILED, WAITING, UNDONE):
             fields = calls.argument_fields(call)
             if record is not None:
-                fields.update(calls.authorship(call), result=None, undoable=False, kept=False)
+                if is_replay and record.state == UNDONE:
+                    _check_wanted_again(call, record)
+                fields.update(calls.authorship(call), **_AFRESH)
                 fields["round"] = record.round + bool(drift.changed_parameters(record, call))
             if policy.compensate is not None:
                 compensations.check_possible(call, policy.compensate)
@@ -134,6 +137,16 @@ def _acquire(policy: Policy, call: Call) -> Steps[Record]:
             return claimed
         record = yield from calls.current(call)
     return record
+
+
+def _check_wanted_again(call: Call, record: Record) -> None:
+    """A replay is no new request, unless it is of a body that was itself undone."""
+    if call.trail is not None and record.parent != call.trail.id and not call.trail.record.undone:
+        raise Invalid(
+            f"The {record.label} has been undone since {call.trail.record.label} called it, and "
+            "a replay does not make it again. Call it from a new run, or roll this one back.",
+            id=record.id,
+        )
 
 
 def busy(record: Record, waited: float) -> Busy:
@@ -253,6 +266,7 @@ def _succeed(call: Call, mine: Record, value: Any, event: str = "", **fields: An
             # Being presumed dead is harmless until someone has acted on it.
             if (record.state, record.attempts) != (IN_DOUBT, mine.attempts):
                 return _superseded(call, record, value)
+            fields["alert"] = record.kept  # its work was undone meanwhile
     except (Unavailable, Corrupt) as error:
         raise type(error)(
             f"The {mine.label} has happened, but the journal could not record that, so it will "
@@ -314,7 +328,7 @@ def with_new_key(record: Record) -> Record:
 
 def undone(record: Record, now: float, event: str) -> Record:
     """A call that no longer counts as made. It may be made again, as a new one."""
-    ended = record.to(UNDONE, now, event, undone=record.undone + 1, alert=False, pruned=False)
+    ended = record.to(UNDONE, now, event, undone=record.undone + 1, alert=False)
     return with_new_key(ended)
 
 

@@ -12,6 +12,7 @@ from .records import (
     CHOICE,
     DONE,
     EFFECT,
+    FAILED,
     LINKED,
     RUN,
     RUNS,
@@ -91,7 +92,8 @@ class Pruning:
 
     def _is_due(self, tree: Record) -> bool:
         is_work = tree.kind in (RUN, EFFECT, CHOICE, STEP, TRANSACTION)
-        return is_work and tree.state == DONE and self._is_old(tree)
+        is_over = tree.state in (DONE, UNDONE) or (tree.kind, tree.state) == (TRANSACTION, FAILED)
+        return is_work and is_over and self._is_old(tree)
 
     def _mark(self, row: Row) -> Steps[None]:
         self._tick()
@@ -187,7 +189,7 @@ class Pruning:
         """Drop a record's values. False if it stays, with everything in it."""
         if record.pruned:
             return True
-        if record.state in (LINKED, UNDONE) or record.flag or _is_open_effect(record):
+        if record.state == LINKED or record.flag or _is_open_effect(record):
             return False
         if not self._is_old(record):  # a framework has gone on with this thread meanwhile
             return False

@@ -64,9 +64,9 @@ TRANSITIONS: Final[Mapping[str, Mapping[str, set[str]]]] = {
     EFFECT: {
         NEW: {RUNNING},
         RUNNING: {RUNNING, DONE, FAILED, IN_DOUBT, WAITING},
-        IN_DOUBT: {RUNNING, DONE, FAILED},
+        IN_DOUBT: {RUNNING, DONE, FAILED, IN_DOUBT},
         FAILED: {RUNNING, DONE, FAILED},
-        WAITING: {RUNNING, DONE, FAILED},
+        WAITING: {RUNNING, DONE, FAILED, WAITING},
         DONE: {DONE, UNDOING, UNDONE},
         UNDOING: {UNDONE},
         UNDONE: {RUNNING},
@@ -77,7 +77,7 @@ TRANSITIONS: Final[Mapping[str, Mapping[str, set[str]]]] = {
     RUN: _undoable({**_REPEATABLE, NEW: {RUNNING, WAITING}, DONE: {RUNNING, DONE}}),
     SESSION: {**_REPEATABLE, NEW: {RUNNING}, DONE: {RUNNING}},
     FAILURE: {NEW: {DONE}, DONE: {DONE, FAILED}},
-    TRANSACTION: _REPEATABLE,
+    TRANSACTION: {**_REPEATABLE, DONE: {DONE, UNDONE}},
     ATTEMPT: _undoable(_REPEATABLE),
     QUEUE: _undoable({**_REPEATABLE, NEW: {WAITING}}),
     # One that read from a retracted commit is FAILED until its effects are undone.
@@ -154,11 +154,12 @@ class Record(_Sparse):
     undone: int = 0  # times
     kept: bool = False  # it could not be undone, and that has been reported
     alert: bool = False  # it shows in `pending()`
+    needs: str | None = None  # the effect that stopped a job by not being imported
 
     # Questions.
     expects: str | None = None
     deadline: float | None = None
-    by: str | None = None
+    by: str | None = None  # of a transaction: the run that retracted it
 
     # Runs.
     awaits: tuple[str, ...] = ()  # the questions that paused it, or the doubt that stopped it

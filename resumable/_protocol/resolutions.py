@@ -97,7 +97,7 @@ def _resolved(record: Record, verdict: Any, now: float) -> Record:
         return record.to(DONE, now, "resolved", resolutions=-1)  # below any entry's count
 
     settled: dict[str, Any] = {"resolutions": record.resolutions + 1, "doubt": False, "ended": None}
-    settled["alert"] = False
+    settled["alert"] = record.kept and record.state != DONE and verdict is not Verdict.NOT_DONE
     if record.state == DONE and verdict is Verdict.DONE and record.result is not None:
         return record.to(DONE, now, "resolved: done", **settled)
     if verdict is Verdict.NOT_DONE:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .._errors import Corrupt, Invalid
 from .._values import digest
 from .ops import PAGE, Commit, Read, Scan, Steps
-from .records import DONE, RUN, UNDOING, UNDONE, Record, unseal
+from .records import COMMIT, DONE, RUN, SHARED_KINDS, UNDOING, UNDONE, Record, unseal
 from .rows import ABSENT, Row, Write
 from .verify import survey
 
@@ -180,8 +180,13 @@ def _continues(ours: Record, theirs: Record) -> bool:
         and (ours.created, ours.kind, ours.parent) == (theirs.created, theirs.kind, theirs.parent)
         and ours.attempts >= theirs.attempts
         and ours_when[: len(theirs_when)] == theirs_when
-        and (theirs.state != DONE or ours.state == DONE or ours.kind == RUN or was_undone)
-        and (theirs.result in (None, ours.result) or ours.pruned or was_undone)
+        and (theirs.state != DONE or ours.state == DONE or ours.kind in (RUN, COMMIT) or was_undone)
+        and (
+            theirs.result in (None, ours.result)
+            or ours.pruned
+            or was_undone
+            or ours.kind in SHARED_KINDS
+        )
     )
 
 

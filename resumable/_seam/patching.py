@@ -186,6 +186,14 @@ def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[Non
             delattr(owner, name) if inherited else setattr(owner, name, original)
 
 
+def is_pause(error: BaseException) -> bool:
+    """Whether a framework pauses with this, patched or not. It imports none."""
+    packages = {cls.__module__.partition(".")[0] for cls in type(error).__mro__}
+    pauses = [pause for one in integrations().values() for pause in one.pauses]
+    ours = [pause for pause in pauses if pause.partition(".")[0] in packages]
+    return isinstance(error, tuple(map(pkgutil.resolve_name, ours)))
+
+
 def adapt(target: object, decorate: Callable[[Any], Any]) -> Any:
     """A framework's tool object with its function decorated, or None if `target` is not one."""
     packages = {cls.__module__.partition(".")[0] for cls in type(target).__mro__}

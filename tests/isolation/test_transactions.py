@@ -385,3 +385,11 @@ def test_a_tool_that_changed_since_planning_is_not_called(change):
     assert len(plans) == 2 and called == ["other" if change == "removed" else "new"]
     with pytest.raises(KeyError):
         tools.call("invented")
+
+
+def test_pop_and_setdefault_have_one_winner():
+    with ThreadPoolExecutor(6) as pool:
+        for key in "abc":
+            [owner] = set(pool.map(state.setdefault, [key] * 6, range(6)))
+            popped = pool.map(state.pop, [key] * 6, [None] * 6)
+            assert [value for value in popped if value is not None] == [owner]

@@ -311,3 +311,76 @@ def test_only_a_committed_transaction_can_be_retracted():
     for wrong in (lambda: retract("f" * 32), lambda: retract(None), lambda: rollback("nothing")):
         with pytest.raises(Invalid):
             wrong()
+
+
+@pytest.mark.parametrize("key", [None, "{what}"])
+def test_a_replay_does_not_make_an_undone_effect_again(key):
+    provider = Provider(key=key)
+
+    @resumable.fork_point
+    def pick():
+        return 1
+
+    def trip(run):
+        with resumable.run(run):
+            provider.book("flight"), pick()
+
+    trip("origin")
+    trip(branch := resumable.fork(resumable.history("origin")[1].id, 2))
+    rollback("origin")
+    with pytest.raises(Invalid, match="has been undone"):
+        trip(branch)
+    assert provider.log == ["book flight", "cancel flight#1"]
+    trip("new"), trip("new")
+    assert provider.log[2:] == ["book flight"]
+
+
+def test_only_the_run_that_retracted_a_transaction_replays_past_it():
+    for _ in range(2):
+        with resumable.run("knows"):
+            retract(write("k", 1))
+    with resumable.run("unaware"):
+        plan = write("k", 2)
+    retract(plan)
+    with pytest.raises(Invalid, match="was retracted"), resumable.run("unaware"):
+        write("k", 2)
+    assert not state and resumable.history("unaware")[0].state == "undone"
+
+
+def test_a_compensation_may_write_what_its_transaction_had_locked():
+    provider = Provider(compensate=lambda receipt, what: state.update(seats="freed"))
+
+    @transaction(isolation="locking")
+    def book():
+        provider.book(state.get("seats"))
+        raise ValueError
+
+    with pytest.raises(ValueError):
+        book()
+    assert state == {"seats": "freed"}
+
+
+def test_a_resumed_attempt_that_goes_another_way_is_compensated():
+    provider, picks = Provider(key="{what}"), ["b", "b", "a"]
+
+    def book():
+        if provider.book(picks.pop()) == "a#1":
+            raise Crash
+
+    for _ in range(2):
+        with contextlib.suppress(Crash), resumable.run("r"):
+            write("k", 1, then=book)
+    assert provider.log == ["book a", "book b", "cancel b#2", "cancel a#1", "book b"]
+
+
+def test_a_doubt_that_turns_out_done_is_reported_as_not_undone():
+    @effect(name="send")
+    def send():
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError), resumable.run("r"):
+        send()
+    rollback("r")
+    for expected in ([("send", "done")], []):
+        resumable.resolve(resumable.pending()[0].id, DONE)
+        assert pending() == expected

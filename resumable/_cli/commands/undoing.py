@@ -1,7 +1,7 @@
 """`rollback` and `retract`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import click
 
@@ -10,6 +10,7 @@ import resumable
 from ..._journal import journal as journals
 from ..._journal.driver import drive
 from ..._journal.location import open_store
+from ..._protocol import views
 from ..._protocol.failures import describe
 from ..app import command
 from ..lookup import find_entry
@@ -18,16 +19,17 @@ from .recovering import import_app
 
 
 def _open(module: str) -> set[str]:
-    """Import the app, and return what was pending before."""
+    """Import the app, and return what earlier undoings have left standing."""
     import_app(module)
     open_store(journals.current().url, create=False).close()
-    return {entry.id for entry in resumable.pending()}
+    return {record.id for record in drive(views.pending()) if record.kept}
 
 
-def _report(before: set[str]) -> None:
-    left = [e for e in resumable.pending() if e.id not in before and e.state == "done"]
-    for entry in left:
-        complain(f"Could not undo the effect {entry.name} ({entry.id}). See `resumable pending`.")
+def _report(before: set[str], runs: Collection[str | None]) -> None:
+    kept = [record for record in drive(views.pending()) if record.kept]
+    left = [record for record in kept if record.id not in before or record.run in runs]
+    for record in left:
+        complain(f"Could not undo the {record.label}. See `resumable pending`.")
     click.get_current_context().exit(1 if left else 0)
 
 
@@ -52,7 +54,7 @@ def rollback(module: str, run: str) -> None:
     with _compensating():
         resumable.rollback(run)
     say(f"Rolled back {run}.")
-    _report(before)
+    _report(before, [run])
 
 
 @command()
@@ -65,4 +67,4 @@ def retract(module: str, transaction: str) -> None:
         withdrawn = resumable.retract(drive(find_entry(transaction))[1].id)
     for id in withdrawn:
         say(f"Retracted {id}.")
-    _report(before)
+    _report(before, [])

@@ -348,7 +348,7 @@ def test_a_decorated_node_replays_with_its_run(either):
     assert provider.log == ["mail 1", "mail 2"]
 
 
-def test_the_frameworks_own_pause_is_refused(patched):
+def test_the_frameworks_own_pause_is_refused(either):
     @transaction
     def ask(state):
         write("asked")
