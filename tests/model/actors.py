@@ -4,14 +4,19 @@ Running code cannot be copied, so an actor's state is the list of replies it has
 form a tree whose nodes remember the next operation. Code is run only to grow the tree.
 """
 
+import hashlib
 import logging
 from contextlib import contextmanager
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
+from resumable._api import shared, transaction
 from resumable._journal import journal as journals
+from resumable._journal.bridge import Bridge
 from resumable._journal.driver import Driver
-from resumable._protocol import ops
+from resumable._protocol import ops, records
 
 START = 1000.0  # what the clock says until it jumps
 SETTLE = 5  # the programs' `settle=`; a shorter sleep is a pause between polls
@@ -46,6 +51,8 @@ class Await(NamedTuple):
 
     kind: str
     states: tuple
+    name: str | None = None
+    orphaned: bool = False  # and nobody alive has it
 
 
 class Poll(NamedTuple):
@@ -106,8 +113,10 @@ class Execution:
             parent, reply = parent.parent, parent.reply
         self.first, self.stopped = None, False
         self.notes, self.held, self.looks, self.doubted = [], [], [], ()
-        self.tokens = self.steps = 0
+        self.tokens = self.steps = self.ids = 0
+        self.waited = 0  # seconds, by an actor that has the world to itself
         self.damaged = False  # it has been handed a damaged row
+        self.store_failed = False
 
     def run(self):
         """Return the node that follows the reply."""
@@ -117,7 +126,7 @@ class Execution:
         except BaseException as error:
             if not (self.stopped or isinstance(error, Exception)):
                 raise
-            self.notes.append(("raised", type(error), str(error)))
+            self.notes.append(("raised", type(error), str(error), self.store_failed))
         if self.known and not self.stopped:
             self._fail("RD", "ended early on replies that it had had before")
         if not self.stopped:
@@ -144,12 +153,14 @@ class Execution:
             reply = self.reply = replies[0]
         self._remember(op, reply)
         if type(reply) is Raise:
+            self.store_failed |= type(op) is ops.Commit
             raise reply.error("planted")
         return reply
 
     def _remember(self, op, reply):
         self.notes = []
-        self.looks = [*self.looks, (op, reply)] if type(op) in LOOKS else []
+        if not _only_links(op):  # a caller may link an entry between reading it and waiting for it
+            self.looks = [*self.looks, (op, reply)] if type(op) in LOOKS else []
         rows = reply if type(op) is ops.Scan else [reply] if type(op) is ops.Read else []
         self.damaged |= any(row and row.data.endswith(DAMAGE) for row in rows)
 
@@ -172,12 +183,25 @@ class Execution:
         return node
 
 
+def _only_links(op):
+    return type(op) is ops.Commit and all(_is_link(write.row) for write in op.writes if write.row)
+
+
+@lru_cache(maxsize=4096)
+def _is_link(row):
+    return records.unseal(row).state == records.LINKED
+
+
 def ask(op):
     return Execution.current.ask(op)
 
 
 def note(*note):
     Execution.current.note(*note)
+
+
+def let_time_pass(seconds):
+    Execution.current.waited += seconds
 
 
 @contextmanager
@@ -209,7 +233,8 @@ class _Journal(journals.Journal):
         return ask(ops.Commit(tuple(writes), sync))
 
     def now(self):
-        return ask(ops.Now()) if Execution.current.clock_moves else START
+        execution = Execution.current
+        return (ask(ops.Now()) if execution.clock_moves else START) + execution.waited
 
     def alive(self, owner):
         return ask(ops.Alive(owner))
@@ -228,12 +253,22 @@ def _sleep(driver, op):
         ask(Poll(tuple(Execution.current.looks)))
 
 
+def _new_id(size):
+    """Unique, as a random one is, but the same in each pass through an actor's code."""
+    execution = Execution.current
+    execution.ids += 1
+    return hashlib.sha256(f"{execution.actor.name}/{execution.ids}".encode()).digest()[:size]
+
+
 @contextmanager
 def under_control():
     with (
         mock.patch.object(journals, "_configured", _Journal()),
         mock.patch.object(journals, "let_go", lambda owner: Execution.current.held.remove(owner)),
         mock.patch.dict(Driver._PERFORM, {ops.Sleep: _sleep}),
+        mock.patch.dict(Bridge._PERFORM, {ops.Sleep: _sleep}),
+        mock.patch.object(shared, "os", SimpleNamespace(urandom=_new_id)),
+        mock.patch.object(transaction, "os", SimpleNamespace(urandom=_new_id)),
         mock.patch.object(logging.getLogger("resumable"), "disabled", True),
     ):
         yield

@@ -1,7 +1,7 @@
-/* The life cycle of one effect's entry: effects.py and resolutions.py, in outline.
+/* The life cycle of one effect's entry: effects.py, resolutions.py and undoing.py, in outline.
  *
  * Workers call the effect until they see it done. Each fault (a crash, an error, a pause, an owner
- * presumed dead) spends one of FAULTS. With no progress label, any cycle is a livelock.
+ * presumed dead, an undo) spends one of FAULTS. With no progress label, any cycle is a livelock.
  */
 #ifndef WORKERS
 #define WORKERS 4
@@ -16,6 +16,8 @@
 #define FAILED 4
 #define IN_DOUBT 5
 #define WAITING 6
+#define UNDOING 7
+#define UNDONE 8
 mtype = { PLAIN, IDEMPOTENT, RECONCILED };
 
 mtype sort;            /* how the effect is declared */
@@ -24,13 +26,15 @@ bool doubt;
 byte owner;            /* sets of workers, a bit each; the owner is empty once presumed dead */
 byte current;          /* those who read the latest version, so that their write would succeed */
 byte sending;          /* those whose request may yet arrive */
-byte actions;          /* how often it really happened */
+byte outdated;         /* those whose attempt came before an undo */
+byte actions;          /* how often it really happened, less how often it was undone */
 bool key_known;        /* the provider has acted under the current idempotency key */
 byte faults = FAULTS;
 hidden byte from, to;
 
 #define ME (1 << (_pid - 1))
 #define MINE (current & ME)
+#define LATE (state == IN_DOUBT && !(outdated & ME))
 #define CRASH faults -> faults--; owner = owner & ~ME; current = current & ~ME; goto look
 
 /* Prints each transition the first time the search takes it. */
@@ -38,7 +42,8 @@ c_decl { static char taken[16][16]; }
 inline write(next, writer) {
     from = state; to = next;
     c_code { if (!taken[from][to]) { taken[from][to] = 1; printf("took %d %d\n", from, to); } };
-    assert(state != DONE || next == DONE);
+    assert(state != DONE || next == DONE || next == UNDOING || next == UNDONE);
+    assert(next != UNDONE || actions == 0);
     assert(next != DONE || actions == 1);
     state = next; current = writer; owner = (next == RUNNING -> writer : 0)
 }
@@ -61,8 +66,8 @@ proctype worker() {
     byte seen;
 look:
     atomic {
-        !(state == RUNNING && owner) && !(state == IN_DOUBT && sort == PLAIN);
-        seen = state; current = current | ME
+        !(state == RUNNING && owner) && !(state == IN_DOUBT && sort == PLAIN) && state != UNDOING;
+        seen = state; current = current | ME; outdated = outdated & ~ME
     }
     atomic {
         if
@@ -108,8 +113,8 @@ body:
 succeed:
     atomic {
         if
-        :: MINE || state == IN_DOUBT -> doubt = false; write(DONE, 0)
-        :: !MINE && state != IN_DOUBT
+        :: MINE || LATE -> doubt = false; write(DONE, 0)
+        :: !MINE && !LATE
         :: CRASH
         fi;
         goto look
@@ -142,11 +147,30 @@ end:
     od
 }
 
+inline take_back() {
+    actions--; key_known = false; outdated = 255; write(UNDONE, 0)
+}
+
+/* A rollback, a retraction or a failed attempt. The compensation is an effect of its own. */
+proctype undoer() {
+end:
+    do
+    :: atomic { faults && state == DONE && !sending -> faults--;
+        if
+        :: write(UNDOING, 0)
+        :: take_back()                /* by hand */
+        fi }
+    :: atomic { state == UNDOING -> take_back() }
+    :: atomic { faults && (state == IN_DOUBT || state == WAITING) -> faults--;
+        write(state, 0) }             /* notes who relies on it, or that it cannot be undone */
+    od
+}
+
 init {
     byte n;
     atomic {
         if :: sort = PLAIN :: sort = IDEMPOTENT :: sort = RECONCILED fi;
         for (n : 1 .. WORKERS) { run worker() }
-        run failure(); run person()
+        run failure(); run person(); run undoer()
     }
 }

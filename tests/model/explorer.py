@@ -25,6 +25,8 @@ class Scenario(NamedTuple):
     recover: object
     faults: Faults
     settles: bool = True
+    prepare: object = None  # runs first, alone and without faults
+    audit: object = None  # is given each world, and whether recovery has ended
 
 
 def explore(scenario):
@@ -44,6 +46,7 @@ class _Search:
         self.clock_moves = bool(scenario.faults.expiries or scenario.faults.lapses)
         self.recovery = self._root(Actor("recovery", scenario.recover))
         self.trying = None  # the step being taken, for the last line of a trace
+        self.audited = set()
 
     def _root(self, actor):
         return Execution(actor, None, None, lambda node: [], self.clock_moves).run()
@@ -51,21 +54,38 @@ class _Search:
     def run(self):
         scenario = self.scenario
         actors = [Actor(f"{code.__name__}-{n}", code) for n, code in enumerate(scenario.actors, 1)]
-        first = World(scenario.faults, settles=scenario.settles), tuple(map(self._root, actors))
+        world = self._prepared()._replace(faults=scenario.faults, settles=scenario.settles)
+        first = world, tuple(map(self._root, actors))
         for root in (*first[1], self.recovery):
             observe(first[0], root.notes)
         parents, queue = {first: None}, deque([first])
         while queue:
             state = queue.popleft()
             try:
-                for _, following in self._steps(*state):
+                for step, following in self._steps(*state):
                     if following not in parents:
+                        self.trying = step
+                        self._audit(*following)
                         parents[following] = state
                         queue.append(following)
             except Violation as violation:
                 violation.add_note(self._trace(parents, state))
                 raise
         return len(parents)
+
+    def _prepared(self):
+        world = World(Faults())
+        if self.scenario.prepare:
+            nodes = (self._root(Actor("preparation", self.scenario.prepare)),)
+            while nodes[0] is not GONE:
+                [(_, (world, nodes))] = self._steps(world, nodes)
+        return world
+
+    def _audit(self, world, nodes):
+        facts = world.rows, world.ledger, world.promised, not nodes
+        if self.scenario.audit and facts not in self.audited:
+            self.audited.add(facts)
+            self.scenario.audit(world, ended=not nodes)
 
     def _steps(self, world, nodes):
         """Yield (step, state) for all that can happen next."""

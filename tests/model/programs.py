@@ -9,7 +9,7 @@ import resumable
 from resumable import NOT_DONE, effect, fork_point, interrupt, workflow
 from resumable._journal.scope import SCOPE
 
-_RECOVERY_ROUNDS = 6
+RECOVERY_ROUNDS = 6
 
 
 def send(work, detail="", key=None, refusable=True):
@@ -234,6 +234,10 @@ def _resolve(entry):
     if entry.name == "remind":
         first = resumable.history(entry.run)[0].id == entry.id
         works = ("first reminder" if first else "second reminder",)
+    tell_the_truth(entry, works)
+
+
+def tell_the_truth(entry, works):
     receipt = ask(Lookup(works))
     with vouching(() if receipt else works):
         resumable.resolve(entry.id, receipt or NOT_DONE)
@@ -251,7 +255,7 @@ def recovery(program, every_doubt=False):
     """Run a program to its end, answering it and resolving what stops it. Then replay it."""
 
     def recover():
-        for _ in range(_RECOVERY_ROUNDS):
+        for _ in range(RECOVERY_ROUNDS):
             try:
                 program()
             except (resumable.InDoubt, resumable.Paused, Declined) as stop:

@@ -2,7 +2,7 @@
 
 from model.actors import note
 
-from resumable import Busy, Corrupt, InDoubt, Mismatch, Paused, Unavailable
+from resumable import Busy, Conflict, Corrupt, InDoubt, Mismatch, Paused, Unavailable
 from resumable._protocol import records
 
 
@@ -79,7 +79,9 @@ def _broke(world, property, message):
     raise Violation(property, message)
 
 
-def _raised(world, error, message):
+def _raised(world, error, message, store_failed):
+    if error is Conflict and store_failed:  # it could not record the conflict, so it cannot retry
+        return
     if not (issubclass(error, EXPECTED_ERRORS) or (error is Corrupt and world.damaged)):
         property = {Mismatch: "RD", Corrupt: "CV"}.get(error, "progress")
         raise Violation(property, f"unexpected {error.__name__}: {message}")

@@ -1,12 +1,33 @@
 """Who runs beside whom, and how much may go wrong. Faults within a scenario combine freely."""
 
+from model import audits
 from model import programs as p
+from model import sharing as s
 from model.explorer import Scenario
 from model.world import Faults
 
 
 def scenario(*actors, recover=None, **faults):
     return Scenario(actors, p.recovery(recover or actors[0]), Faults(**faults))
+
+
+def shared(*actors, prepare=s.fill, rerun=(), audit=audits.transactions, **faults):
+    return Scenario(actors, s.recovery(*rerun), Faults(**faults), prepare=prepare, audit=audit)
+
+
+def in_runs(*actors, beside=(), **faults):
+    runs = [s.in_run(actor) for actor in dict.fromkeys(actors)]
+    by_name = {run.__name__: run for run in runs}
+    return shared(*(by_name[actor.__name__] for actor in actors), *beside, rerun=runs, **faults)
+
+
+def retraction(*actors, **faults):
+    return shared(s.retracts(s.publish), *actors, prepare=s.fill_and_publish, **faults)
+
+
+def rollback(*others, **faults):
+    actors = s.trip, s.rolls_back(s.trip), *others
+    return shared(*actors, prepare=None, rerun=[s.trip], audit=audits.rollback, **faults)
 
 
 def _effects(program):
@@ -26,7 +47,58 @@ def _effects(program):
 _ALL = {"crashes": 1, "power_cuts": 1, "commit_errors": 1, "cut_offs": 1}
 _FORKED = p.signup_and_fork
 
+_LOCKING = s.under("locking", s.x_from_y), s.under("locking", s.y_from_x)
+_STORAGE = {"crashes": 1, "power_cuts": 1, "commit_errors": 1}
+_RETRACTED_QUEUE = s.announce, s.retracts(s.announce)
+
+SHARING = {
+    "update-race": shared(s.add_a, s.add_b, **_STORAGE),
+    "update-in-runs": in_runs(s.add_a, s.add_b, crashes=1, power_cuts=1),
+    "skew-race": shared(s.x_from_y, s.y_from_x, **_STORAGE),
+    "listing-race": shared(s.claim_p, s.claim_q, **_STORAGE),
+    "locking-race": shared(*_LOCKING, crashes=1),
+    "queue-recovered": shared(s.announce, s.recoverer, **_STORAGE, timeouts=1),
+    "queue-cut-off": shared(s.announce, s.recoverer, cut_offs=1),
+    "queue-in-run": in_runs(s.announce, s.announce, crashes=1, power_cuts=1),
+    "held-conflict": shared(s.add_held, s.add_a, **_STORAGE, timeouts=1),
+    "held-recovered": shared(s.add_held, s.add_a, s.recoverer, crashes=1),
+    "held-cut-off": shared(s.add_held, s.recoverer, cut_offs=1),
+    "booked-conflict": in_runs(s.add_booked, s.add_a, crashes=1, power_cuts=1),
+    "booked-shared": shared(s.book_in_vain, s.just_book, s.janitor, crashes=1),
+    "booked-shared-conflict": shared(s.add_booked, s.just_book, s.add_a),
+    "booked-abandoned": shared(s.book_in_vain, s.book_in_vain),
+    "retract-reader": retraction(s.repeat, crashes=1, power_cuts=1),
+    "retract-actor": retraction(s.add_held, crashes=1),
+    "retract-writer": retraction(s.correct, **_STORAGE),
+    "retract-twice": retraction(s.retracts(s.publish), crashes=1),
+    "retract-queue": shared(*_RETRACTED_QUEUE, crashes=1, power_cuts=1),
+    "retract-queue-cut-off": shared(*_RETRACTED_QUEUE, cut_offs=1),
+    "rollback-storage": rollback(**_STORAGE),
+    "rollback-cut-off": rollback(cut_offs=1),
+    "rollback-queue": in_runs(s.announce, beside=[s.rolls_back(s.announce)], crashes=1),
+}
+
+SHARING_DEEP = {
+    "update-three-deep": shared(s.add_a, s.add_b, s.x_from_y),
+    "locking-deep": shared(*_LOCKING, crashes=1, power_cuts=1),
+    "queue-in-run-deep": in_runs(s.announce, s.announce, cut_offs=1),
+    "held-in-runs-deep": in_runs(s.add_held, s.add_a, **_STORAGE),
+    "booked-shared-deep": shared(s.book_in_vain, s.just_book, s.janitor, power_cuts=1),
+    "booked-timeout-deep": shared(s.book_in_vain, s.just_book, s.janitor, timeouts=1),
+    "booked-abandoned-deep": shared(s.book_in_vain, s.book_in_vain, s.janitor, crashes=1),
+    "retract-booked-deep": shared(s.add_booked, s.just_book, s.retracts(s.add_booked)),
+    "retract-reader-deep": retraction(s.repeat, **_STORAGE),
+    "retract-three-deep": retraction(s.repeat, s.correct),
+    "retract-queue-deep": shared(*_RETRACTED_QUEUE, **_STORAGE),
+    "rollback-recovered-deep": rollback(s.recoverer, crashes=2),
+    "rollback-queue-deep": in_runs(
+        s.announce, beside=[s.rolls_back(s.announce), s.recoverer], crashes=1
+    ),
+    "rollback-queue-late-deep": in_runs(s.announce, beside=[s.rolls_back(s.announce)], cut_offs=1),
+}
+
 QUICK = {
+    **SHARING,
     **_effects(p.plain),
     **_effects(p.idempotent),
     **_effects(p.reconciled),
@@ -51,6 +123,7 @@ QUICK = {
 
 DEEP = {
     **QUICK,
+    **SHARING_DEEP,
     "fallback-deep": scenario(*[p.fallback] * 3, refusals=1, crashes=1, power_cuts=1),
     "checkout-deep": scenario(p.checkout, p.checkout, p.yes, cut_offs=1, crashes=1),
     "idempotent-deep": scenario(*[p.idempotent] * 3, crashes=1, cut_offs=1),

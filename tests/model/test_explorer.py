@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
-from model import programs
+from model import audits, programs, sharing
 from model.explorer import explore
 from model.properties import Violation
-from model.scenarios import QUICK, scenario
+from model.scenarios import QUICK, scenario, shared
 
 
 @pytest.mark.parametrize("name", QUICK)
@@ -33,3 +35,15 @@ def test_resolving_a_failure_that_a_run_handled_sends_it_down_the_other_path():
     explore(handled)
     with pytest.raises(Violation, match="RD: the way to pay was 'invoice' and is now 'card'"):
         explore(handled._replace(recover=programs.recovery(programs.fallback, every_doubt=True)))
+
+
+def test_a_reader_that_races_a_retraction_stands_until_its_next_commit():
+    at_once = partial(audits.transactions, retracts_at_once=True)
+    with pytest.raises(Violation, match=r"RT: no order of \['repeat'\] gives .*heard 'rumour'"):
+        explore(QUICK["retract-reader"]._replace(audit=at_once))
+
+
+def test_a_keyed_effect_left_half_undone_holds_up_its_callers_until_someone_recovers():
+    with pytest.raises(Violation, match="progress: just_book-2 waits for ever") as caught:
+        explore(shared(sharing.book_in_vain, sharing.just_book, crashes=1))
+    assert "read -> effect model.book v3 undoing" in caught.value.__notes__[0]

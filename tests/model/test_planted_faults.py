@@ -6,6 +6,7 @@ import inspect
 import textwrap
 
 import pytest
+from model import sharing_faults
 from model.explorer import explore
 from model.properties import Violation
 from model.scenarios import QUICK
@@ -25,6 +26,7 @@ from resumable._protocol import (
 
 # name: (property, scenario, function, its text, what that becomes)
 FAULTS = {
+    **sharing_faults.FAULTS,
     "a result is recorded as a failure": (
         "PC",
         "plain-crashes",
@@ -122,7 +124,7 @@ FAULTS = {
         ops.load,
         "return unseal(row)",
         "try:\n        return unseal(row)\n    except Exception:\n"
-        "        return Record(id, row.version, kind='effect', state='failed')",
+        "        return Record(id, version=row.version, kind='effect', state='failed')",
     ),
     "a write goes round the transition table": (
         "CV",

@@ -175,10 +175,14 @@ def _lookups(world, nodes, node):
 
 
 def _awaits(world, nodes, node):
+    kind, states, name, orphaned = node.op
     for row in _index(world.rows).values():
         record = record_in(row)
-        if record.kind == node.op.kind and record.state in node.op.states and not record.origin:
-            yield "", row.id, world
+        is_named = name in (None, record.name)
+        if record.kind == kind and record.state in states and is_named and not record.origin:
+            is_held = orphaned and _look(world, nodes, node, ops.Alive(record.owner))
+            if not is_held:
+                yield "", row.id, world
 
 
 def _polls(world, nodes, node):
