@@ -11,7 +11,8 @@ import decimal
 import sys
 
 import resumable
-from resumable import effect, fork_point, interrupt, run, workflow
+from resumable import _seam as seam
+from resumable import defer, effect, fork_point, interrupt, run, transaction, workflow
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +80,69 @@ def alert():
             return mail("ann", str(error))
 
 
+stock, tools = resumable.Shared("stock"), resumable.Tools("desk")
+
+
+def release(receipt, item):
+    fire(f"release {receipt}")
+
+
+@effect(key="{item}", compensate=release)
+def reserve(item):
+    fire("reserve")
+    mail("warehouse", item)
+    return f"{item}-1"
+
+
+@transaction(isolation="locking")
+def sell(item, *later):
+    stock[item] = stock[item] - 1
+    tools.call("reserve", item)
+    for invoice in later:
+        defer(wire, invoice), defer(mail, "ann", "sold")
+    return resumable.transaction_id()
+
+
+def sale(item, *later):
+    with run(f"sale-{item}"):
+        stock[item] = 5
+        return sell(item, *later)
+
+
+async def pipeline():
+    """What an integration stores."""
+
+    async def stage():
+        return mail("ann", "staged").year
+
+    session = await seam.open_session("pipeline", "input", run="thread")
+    year = await session.step("stage", "0", stage)
+    await session.jot("route", "0", "left")
+    asked = await session.ask("confirm", "0", "Go on?", answer=bool)
+    await session.close(paused=True)
+    return year, asked.id, await seam.pin("checksum", "thread", str(year))
+
+
+def write_shared_state():
+    tools.register(reserve)
+    sale("pen")
+    resumable.retract(sale("ink"))
+    with contextlib.suppress(TimeoutError):
+        sale("pad", "2042")
+    with run("cancelled"):
+        reserve("cup"), mail("ann", "reserved")
+    resumable.rollback("cancelled")
+
+
+def carry_on_shared_state():
+    tools.register(reserve)
+    print(dict(stock), resumable.check().level, resumable.retract(sale("pen")), dict(stock))
+    resumable.resolve(resumable.history("sale-pad")[-1].id, resumable.DONE)
+    print([(entry.kind, entry.state) for entry in resumable.recover()])
+    with run("again"):
+        reserve("cup")
+
+
 def write():
     for id in (1, 2, 3):
         try:
@@ -91,6 +155,8 @@ def write():
     alert()
     with contextlib.suppress(TimeoutError):
         wire("2041")
+    write_shared_state()
+    seam.blocking(pipeline())
 
 
 def carry_on():
@@ -102,6 +168,8 @@ def carry_on():
     with contextlib.suppress(resumable.Paused):
         resumable.resume("checkout-3")
     resumable.resume("checkout-2")  # answered but never used, so its effects are still to come
+    print(seam.blocking(pipeline()))
+    carry_on_shared_state()
 
 
 if __name__ == "__main__":

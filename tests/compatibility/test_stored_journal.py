@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from resumable._protocol import records, transfer
+
 HERE = Path(__file__).parent
 
 
@@ -23,6 +25,11 @@ def test_a_stored_journal_carries_on(stored, monkeypatch):
     monkeypatch.setenv("RESUMABLE_URL", str(stored))
     python("-m", "resumable", "verify")
     assert python(HERE / "program.py", "carry-on") == (HERE / "format-1.txt").read_text()
+
+
+def test_it_holds_every_kind_of_entry():
+    rows = transfer.parse((HERE / "format-1.jsonl").read_text().splitlines())
+    assert {records.unseal(row).kind for row in rows} == set(records.TRANSITIONS)
 
 
 def test_a_stored_export_carries_on_in_every_backend(durable_journal):
