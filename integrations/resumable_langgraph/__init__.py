@@ -36,6 +36,7 @@ if not TYPE_CHECKING:  # or any misspelt name would pass the type checker
     def __getattr__(name):
         if name != "SharedStore":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        integration.require()
         from ._store import SharedStore  # which imports LangGraph
 
         return SharedStore

@@ -58,6 +58,14 @@ class Integration(NamedTuple):
                 found[distribution] = metadata.version(distribution)
         return found if next(iter(self.tested)) in found else {}
 
+    def require(self) -> None:
+        """Raise `Invalid`, with the command that installs it, if the framework is missing."""
+        if not self.installed():
+            raise Invalid(
+                f"{next(iter(self.tested))} is not installed. In resumable's source folder, run: "
+                f'pip install ".[{self.name}]"'
+            )
+
 
 _lock = threading.RLock()
 _patched: dict[str, contextlib.ExitStack] = {}
@@ -77,11 +85,7 @@ def chosen(names: tuple[str, ...]) -> list[Integration]:
     if not names:
         return [one for one in integrations().values() if one.installed()]
     for name in names:
-        if not _known(name).installed():
-            raise Invalid(
-                f"{next(iter(_known(name).tested))} is not installed. In resumable's source "
-                f'folder, run: pip install ".[{name}]"'
-            )
+        _known(name).require()
     return [_known(name) for name in dict.fromkeys(names)]
 
 
