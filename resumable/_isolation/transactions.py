@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._errors import Busy, Conflict, Corrupt, Invalid, ResumableError, Unavailable
-from .._protocol import calls, effects
+from .._protocol import calls, effects, pauses
 from .._protocol.failures import describe
 from .._protocol.ops import (
     NOW,
@@ -84,7 +84,7 @@ def _join(terms: Terms, outer: Attempt, call: Call) -> Steps[Any]:
     value, error, _ = yield Invoke(function, call.args, call.kwargs, call.trail, key)
     if error is None:
         return value
-    if outer.changes != changes and outer.doom is None and not calls.is_pause(error):
+    if outer.changes != changes and outer.doom is None and not pauses.is_pause(error):
         outer.doom = Invalid(
             f"The inner transaction {name} raised half way through its changes, so "
             f"{outer.record.name} cannot commit. Let that error pass, or check before writing."
@@ -233,11 +233,11 @@ class _Execution:
         """Put away an attempt that raised. Returns its conflict, or raises if it had none."""
         trail, record = attempt.trail, attempt.record
         trail.closed = True
-        if calls.is_pause(error) or self._terms.is_framework_pause(error):
+        if pauses.is_pause(error) or self._terms.is_framework_pause(error):
             error = attempt.doom or (error if _is_ours(error) else _foreign(self.record, error))
-        if calls.is_pause(error) or _is_interruption(error):
+        if pauses.is_pause(error) or _is_interruption(error):
             if trail.run is not None and attempt.doom is None:  # the run takes it up again
-                state = WAITING if calls.is_pause(error) else FAILED
+                state = WAITING if pauses.is_pause(error) else FAILED
             else:
                 state = UNDOING  # which `recover` sees to
             yield from _save_quietly(record.to(state, (yield NOW), owner=None, children=trail.rows))
@@ -275,7 +275,7 @@ class _Execution:
 
     def give_up(self, error: BaseException) -> Steps[None]:
         if self.record.state == RUNNING:
-            state, event = (WAITING, "") if calls.is_pause(error) else (FAILED, describe(error))
+            state, event = (WAITING, "") if pauses.is_pause(error) else (FAILED, describe(error))
             yield from _save_quietly(self.record.to(state, (yield NOW), event))
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._errors import Corrupt, Invalid, Unavailable
-from . import calls
+from . import calls, pauses
 from .failures import describe
 from .ops import Now, Own, Steps, load_known, save, throw
 from .records import DONE, FAILED, RUNNING, WAITING, Record
@@ -25,7 +25,7 @@ def run(call: Call) -> Steps[Any]:
         except Invalid as refusal:
             error = refusal
     if error is not None:
-        state = WAITING if calls.is_pause(error) else FAILED
+        state = WAITING if pauses.is_pause(error) else FAILED
         event = describe(error) if state == FAILED else "paused"
         try:
             yield from save(

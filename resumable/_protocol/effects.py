@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._errors import Busy, Corrupt, InDoubt, Invalid, Unavailable
 from .._values import encode
-from . import calls, compensations, drift, identity
+from . import calls, compensations, drift, identity, pauses
 from .failures import describe
 from .ops import (
     NOW,
@@ -298,7 +298,7 @@ def _fail(policy: Policy, record: Record, outcome: Outcome, children: int) -> St
     error = outcome.error
     assert error is not None
     now = yield NOW
-    paused = calls.is_pause(error)
+    paused = pauses.is_pause(error)
     refused = not paused and isinstance(error, policy.fail_on)
     transient = not (paused or refused) and isinstance(error, policy.retry_on)
     harmless = refused or transient or not outcome.started or (paused and policy.asks_first)

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from .._errors import Busy, Corrupt, InDoubt, Invalid, Mismatch, Unavailable
-from . import calls, drift, identity
+from . import calls, drift, identity, pauses
 from .failures import contains, describe
 from .ops import (
     Alive,
@@ -131,7 +131,7 @@ def _open(record: Record, outer: Trail | None) -> Steps[Trail]:
 
 def leave(trail: Trail, error: BaseException | None) -> Steps[BaseException | None]:
     """End a `with run():` block. Returns what its boundary must raise."""
-    closed = yield from outcome_of(calls.close(trail, Outcome(error=error)))
+    closed = yield from outcome_of(pauses.close(trail, Outcome(error=error)))
     error = yield from _release(trail, closed if closed.error else closed.value)
     if not isinstance(error, Pause):
         return error
@@ -139,7 +139,7 @@ def leave(trail: Trail, error: BaseException | None) -> Steps[BaseException | No
         paused = error.at_boundary()
         paused.__cause__ = error.__cause__
         return paused
-    yield from calls.unwind(trail.outer, None, error)
+    yield from pauses.unwind(trail.outer, None, error)
     return error
 
 
@@ -153,7 +153,7 @@ def _release(
         if trail.ahead:
             names = ", ".join(sorted({ahead.name for ahead in trail.ahead.values()}))
             log.warning("The %s ended without replaying its calls of %s.", record.label, names)
-    elif calls.is_pause(error):
+    elif pauses.is_pause(error):
         state, event = WAITING, ""
     else:
         state, event = FAILED, describe(error)

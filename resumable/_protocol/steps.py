@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._errors import Busy, InDoubt, Invalid
 from .._values import decode, encode
-from . import calls, choices, failures, forks, identity
+from . import calls, choices, failures, forks, identity, pauses
 from .ops import Alive, Commit, Now, Own, Patience, Steps, load, load_given, outcome_of, save, throw
 from .records import (
     DONE,
@@ -112,7 +112,7 @@ def attempt(call: Call) -> Steps[Any]:
         found = yield from calls.current(call)
     trail = calls.inner_trail(call, record, fresh=record.version == 1 and record.state != DONE)
     value, error, _ = yield from calls.invoke(call, trail)
-    state = DONE if error is None else WAITING if calls.is_pause(error) else FAILED
+    state = DONE if error is None else WAITING if pauses.is_pause(error) else FAILED
     event = failures.describe(error) if error is not None and state == FAILED else ""
     children, result = max(record.children, trail.rows), encode(None) if error is None else None
     if record.state != DONE:  # which is final
@@ -284,7 +284,7 @@ def release(
 ) -> Steps[None]:
     call, trail, run = held
     trail.closed = True
-    paused = paused or (error is not None and calls.is_pause(error))
+    paused = paused or (error is not None and pauses.is_pause(error))
     state = WAITING if paused else DONE if error is None else FAILED
     event = failures.describe(error) if error is not None and state == FAILED else ""
     if error is not None and call.trail is not None:

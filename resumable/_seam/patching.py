@@ -15,7 +15,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from .._errors import Invalid
-from .._protocol.calls import PAUSES
+from .._protocol.pauses import PAUSES
 from .._values import INJECTED
 
 _GROUP = "resumable.integrations"

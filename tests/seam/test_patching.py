@@ -9,7 +9,7 @@ import wrapt
 
 import resumable
 from resumable import Invalid
-from resumable._protocol.calls import PAUSES
+from resumable._protocol.pauses import PAUSES
 from resumable._seam import is_forking
 
 pytestmark = pytest.mark.usefixtures("only_ours")
