@@ -1,0 +1,18 @@
+"""The AutoGen integration. Switch it on with `resumable.patch("autogen")`."""
+
+from resumable import _seam
+
+from ._seals import accept_state
+
+__all__ = ["accept_state"]
+
+integration = _seam.Integration(
+    name="autogen",
+    tested={"autogen-agentchat": ("0.7.5", "0.7.5"), "autogen-core": ("0.7.5", "0.7.5")},
+    hooks="resumable_autogen._hooks:hooks",
+    probes="resumable_autogen._probes",
+    setup="resumable_autogen._hooks:subclasses",
+    adapt="resumable_autogen._tools:adapt",
+    packages=("autogen_core",),
+    injected=("autogen_core._cancellation_token.CancellationToken",),
+)
