@@ -14,7 +14,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from contextvars import ContextVar
 from typing import Any
 
-from resumable import Busy, Paused, ResumableError
+from resumable import Busy, Mismatch, Paused, ResumableError
 from resumable import _seam as seam
 
 Body = Callable[[], Coroutine[Any, Any, Any]]
@@ -100,6 +100,14 @@ class Frame:
 
     async def recorded(self, name: str, address: str) -> Any:
         return None if self.session.is_new else await self.session.recorded(name, address)
+
+    async def check_speaker(self, name: str, address: str, speaker: str) -> None:
+        if (before := await self.recorded(name, address)) not in (None, speaker):
+            raise Mismatch(
+                f"This turn was {before}'s, and is now {speaker}'s. Continue with the team and "
+                "state that the run began with, or use a new run id for new work.",
+                id=self.session.id,
+            )
 
 
 class Step(Frame):

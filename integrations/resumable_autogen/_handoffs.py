@@ -16,6 +16,7 @@ _SPENT = "autogen answer"
 
 async def ask(session: seam.Session, turn: str, runner: Any, last: Any) -> str:
     """The id of the question that a turn ended on, if it did."""
+    message: Any
     if isinstance(last, Response):
         message = last.chat_message
         waits = isinstance(message, HandoffMessage) and message.target == "user"

@@ -52,6 +52,10 @@ def hooks() -> list[Hook]:
             _teams.terminate,
         ),
         Hook(f"{_CHAT}_selector_group_chat:SelectorGroupChatManager.select_speaker", _teams.select),
+        Hook(
+            f"{_CHAT}_graph._digraph_group_chat:GraphFlowManager.select_speaker",
+            _teams.select_in_graph,
+        ),
     ]
     for owner, (kind, reset) in _STATES.items():
         found += [
@@ -97,7 +101,7 @@ def _everywhere(base: Any, **wrappers: Any) -> Iterator[None]:
         if vars(cls).get(name) is ours:
             delattr(cls, name) if original is None else setattr(cls, name, original)
 
-    def on_subclass(cls: Any, **options: Any) -> None:
+    def on_subclass(cls: Any, /, **options: Any) -> None:
         if stock is None:
             super(base, cls).__init_subclass__(**options)
         else:

@@ -5,8 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
+from autogen_agentchat.agents import BaseChatAgent
 from autogen_agentchat.messages import StopMessage
-from autogen_agentchat.teams import GraphFlow
+from autogen_agentchat.teams import BaseGroupChat, GraphFlow
+
+from resumable import Invalid
 
 from ._callbacks import recording
 from ._frames import CURRENT, Body, Frame, entered
@@ -21,7 +24,7 @@ class Chat(Frame):
     def __init__(self, parent: Frame, address: str, team: Any) -> None:
         super().__init__(parent.work, parent, address, team)
         self.is_parallel = isinstance(team, GraphFlow)
-        self.speaking: set[str] = set()
+        self.speaking: list[str] = []
         self.changed = asyncio.Condition()
         self.finished = self.checks = 0
         self.stopped_at = 0
@@ -29,6 +32,12 @@ class Chat(Frame):
 
     async def hold(self, body: Body) -> Any:
         self.recorded_stop = await self.recorded("stop", self.address)
+        for member in self.runner._participants:
+            if not isinstance(member, BaseChatAgent | BaseGroupChat):
+                raise Invalid(
+                    f"The turns of {member.name} cannot be recorded, so its team was not started. "
+                    "Make it a subclass of BaseChatAgent or BaseGroupChat."
+                )
         team_id = self.runner._team_id
         if _chats.setdefault(team_id, self) is not self:
             raise ValueError("The team is already running, it cannot run again until it stops.")
@@ -45,22 +54,21 @@ class Chat(Frame):
         return self.next("turn", speaker if self.is_parallel else "")
 
     @contextlib.asynccontextmanager
-    async def in_order(self, turn: str) -> AsyncIterator[None]:
+    async def in_order(self, speaker: str) -> AsyncIterator[None]:
         """End parallel turns in their recorded order, which decides histories and termination."""
         if not self.is_parallel:
             yield
             return
-        self.speaking.add(turn)
         try:
             yield
             async with self.changed:
-                while (due := await self._due()) != turn and due in self.speaking:
+                while (due := await self._due()) != speaker and due in self.speaking:
                     await self.changed.wait()
                 if due is None:
-                    await self.session.jot("order", f"{self.address} {self.finished}", turn)
+                    await self.session.jot("order", f"{self.address} {self.finished}", speaker)
                 self.finished += 1
         finally:
-            self.speaking.remove(turn)
+            self.speaking.remove(speaker)
             async with self.changed:
                 self.changed.notify_all()
 
@@ -99,6 +107,16 @@ async def terminate(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
     reason = StopMessage(content=chat.recorded_stop[1], source=manager._name)
     await manager._signal_termination(reason)
     return True
+
+
+async def select_in_graph(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
+    speakers = await wrapped(*args, **kwargs)
+    if isinstance(chat := CURRENT.get(), Chat):
+        address = chat.next("speakers")
+        await chat.check_speaker("speakers", address, " and ".join(speakers))
+        await chat.session.jot("speakers", address, " and ".join(speakers))
+        chat.speaking += speakers
+    return speakers
 
 
 async def select(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:

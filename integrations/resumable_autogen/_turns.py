@@ -10,7 +10,7 @@ from autogen_agentchat.base import Response, TaskResult
 from autogen_agentchat.messages import BaseChatMessage, TextMessage
 from autogen_core.models import ChatCompletionClient
 
-from resumable import Invalid, Mismatch
+from resumable import Invalid
 
 from . import _runs as runs
 from . import _states as states
@@ -46,17 +46,14 @@ def _are_messages(value: Any) -> bool:
 
 def agent_stream(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
     frame = CURRENT.get()
+    is_stock = _is_stock(wrapped) and wrapped.__module__ != BaseChatAgent.__module__
     if frame is None or frame.runner is not agent:
-        turn = _turn_of(agent)
-    elif isinstance(frame, Step) and _is_stock(wrapped) and not _only_delegates(wrapped):
+        turn = _stock_turn if is_stock else _custom_turn
+    elif isinstance(frame, Step) and is_stock:
         turn = _stock_turn  # a subclass is calling `super()`
     else:
         return wrapped(*args, **kwargs)
     return relay(partial(_take, turn, agent, *_split(wrapped, args, kwargs)))
-
-
-def _only_delegates(method: Any) -> bool:
-    return bool(method.__module__ == BaseChatAgent.__module__)
 
 
 async def agent_reply(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
@@ -70,7 +67,8 @@ async def agent_reply(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
     async def unheard(_: Any) -> None:
         """A replayed turn has events, but this caller takes only the response."""
 
-    return await _take(_turn_of(agent), agent, messages, start, unheard)
+    is_stock = _is_stock(wrapped) and _is_stock(agent.on_messages_stream)
+    return await _take(_stock_turn if is_stock else _custom_turn, agent, messages, start, unheard)
 
 
 def _split(wrapped: Any, args: Any, kwargs: Any) -> tuple[Any, Start]:
@@ -79,16 +77,10 @@ def _split(wrapped: Any, args: Any, kwargs: Any) -> tuple[Any, Start]:
     return kwargs["messages"], lambda messages: wrapped(**kwargs | {"messages": messages})
 
 
-def _turn_of(agent: Any) -> Turn:
-    is_stock = _is_stock(type(agent).on_messages) and _is_stock(type(agent).on_messages_stream)
-    return _stock_turn if is_stock else _custom_turn
-
-
 async def _take(turn: Turn, runner: Any, messages: Any, start: Start, emit: Emit) -> Any:
     async def play(parent: Frame | None, messages: Any) -> Any:
         if parent is None:
             return await _pump(None, start(messages), emit)
-        parent.check()
         states.standing(runner)  # from now on its saved state is sealed
         chat = parent if isinstance(parent, Chat) else None
         address = chat.next_turn(runner.name) if chat else parent.next("turn", runner.name)
@@ -96,7 +88,7 @@ async def _take(turn: Turn, runner: Any, messages: Any, start: Start, emit: Emit
             if chat is None:
                 parent.snapshots.append((runner, await states.snapshot(runner)))
                 return await turn(parent, address, runner, partial(start, messages), emit)
-            async with chat.in_order(address):
+            async with chat.in_order(runner.name):
                 return await turn(parent, address, runner, partial(start, messages), emit)
 
     if (frame := replayed_frame()) is None:
@@ -123,12 +115,7 @@ async def _pump(frame: Frame | None, stream: Any, emit: Emit) -> Any:
 async def _scoped(frame: Frame, body: Body) -> Any:
     """Run `body` every time. Its record names the speaker, and holds what callbacks record."""
     name, session = frame.runner.name, frame.session
-    if (speaker := await frame.recorded("turn", frame.address)) not in (None, name):
-        raise Mismatch(
-            f"This turn was {speaker}'s, and is now {name}'s. Continue with the team and state "
-            "that the run began with, or use a new run id for new work.",
-            id=session.id,
-        )
+    await frame.check_speaker("turn", frame.address, name)
     return await frame.run(
         lambda: session.record("turn", frame.address, name, partial(frame.run, body))
     )

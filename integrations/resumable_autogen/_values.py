@@ -13,7 +13,8 @@ from resumable import Invalid
 def family(cls: type) -> Iterator[type]:
     """A class and its descendants, each before its own."""
     yield cls
-    for child in type.__subclasses__(cls):
+    children: list[type] = type.__subclasses__(cls)
+    for child in children:
         yield from family(child)
 
 
