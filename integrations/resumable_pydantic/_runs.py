@@ -1,0 +1,63 @@
+"""What the hooks of one agent run share."""
+
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_ai.usage import RunUsage
+
+from resumable import _seam as seam
+
+from ._ledger import Ledger
+
+# For each tool call around the caller: its run's usage, and what has been added to that inside it.
+TALLIES: ContextVar[tuple[tuple[RunUsage, RunUsage], ...]]
+TALLIES = ContextVar("resumable.pydantic.tallies", default=())
+
+
+@dataclass
+class Leg:
+    """One call of the agent. Those that resume it share its session, and count turns on."""
+
+    session: seam.Session
+    turn: int = 0  # how many model replies the session has had
+    name: str = ""
+    resumed: set[str] = field(default_factory=set)  # the tool calls that it was given answers for
+    unapproved: set[str] = field(default_factory=set)  # "approved" only to make them run again
+
+
+class Run:
+    def __init__(self, leg: Leg, ledger: Ledger, ctx: Any) -> None:
+        self.leg, self.ledger, self.session, self.ctx = leg, ledger, leg.session, ctx
+        self.turn, self.run_step = leg.turn, -1
+        self.interrupts: dict[str, seam.Pause] = {}  # by tool call
+        self.reply: Any = None  # the model's latest
+        self.cut_short: Any = None  # records a streamed reply that the caller left early
+        self.is_paused = False
+        self._seen: Counter[str] = Counter()
+        self._tallies = [tally for usage, tally in TALLIES.get() if usage is ctx.state.usage]
+
+    def key(self, what: str) -> str:
+        """The address of the next such call in this turn."""
+        return f"{self.turn}/{what}/{self._seen[f'{self.turn}/{what}']}"
+
+    def take(self, what: str) -> str:
+        key = self.key(what)
+        self._seen[f"{self.turn}/{what}"] += 1
+        return key
+
+    def take_back(self, what: str) -> None:
+        self._seen[f"{self.turn}/{what}"] -= 1
+
+    def spend(self, usage: RunUsage) -> None:
+        """Tell the tool calls that lent us their usage, since their replay will not run us."""
+        for tally in self._tallies:
+            tally.incr(usage)
+
+
+RUNS: dict[int, Run] = {}
+
+
+def run_of(ctx: Any) -> Run | None:
+    return RUNS.get(id(getattr(ctx, "_appended_messages", None)))

@@ -1,0 +1,150 @@
+"""Each tool call is a step, and our errors and pauses never become text for the model."""
+
+import asyncio
+import dataclasses
+from contextvars import ContextVar
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
+from pydantic_ai.usage import RunUsage
+
+from resumable import InDoubt, ResumableError, history
+from resumable import _seam as seam
+
+from . import _pauses
+from ._adapt import replaced
+from ._models import has_moved_on
+from ._runs import TALLIES, Run, run_of
+from ._values import likeness, pack, unpack
+
+# What a tool can do to its run through `ctx`. A replay does it again.
+STEERING = ("cancel", "emit", "enqueue", "load_capability", "request_compaction", "submit_output")
+_BUILT_IN = ("capability-load", "output", "tool-search")  # these only change the run itself
+_STEERED: ContextVar[tuple[Run, list[Any]] | None] = ContextVar("resumable.steered", default=None)
+
+
+def execute(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
+    validated = args[0]
+    run, definition = run_of(validated.ctx), validated.tool.tool_def
+    if run is None or definition.kind == "output" or definition.tool_kind in _BUILT_IN:
+        return wrapped(*args, **kwargs)
+    # Below the manager, so that it counts calls and retries on a replay too.
+    toolset = SimpleNamespace(call_tool=partial(_call_tool, run, manager.toolset))
+    return wrapped.__func__(replaced(manager, toolset=toolset), *args, **kwargs)
+
+
+async def _call_tool(run: Run, toolset: Any, name: str, args: Any, ctx: Any, tool: Any) -> Any:
+    id = ctx.tool_call_id
+    if id in run.leg.unapproved:
+        ctx = dataclasses.replace(ctx, tool_call_approved=False)
+    key = run.take(id)
+    try:
+        await _pauses.repeat(run, id)
+        return await _step(run, name, key, ctx, partial(toolset.call_tool, name, args, ctx, tool))
+    except (ApprovalRequired, CallDeferred):
+        run.take_back(id)  # once answered, it is the same call
+        raise
+    except seam.Pause as pause:
+        if run.ledger.stop:
+            raise
+        run.take_back(id)
+        run.interrupts[id] = pause
+        asked = pause.questions[0]
+        raise CallDeferred({"question": asked.id, "prompt": asked.prompt}) from None
+
+
+async def output(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """An output function is a step too, except on the partial output of a stream."""
+    ctx = kwargs["run_context"]
+    if (run := run_of(ctx)) is None or ctx.partial_output:
+        return await wrapped(*args, **kwargs)
+    schema, given = args[0], kwargs["args"]
+    key = run.take(likeness(given))
+
+    async def call(*_: Any) -> Any:
+        return await _step(run, schema.name, key, ctx, partial(schema.call, given, ctx), True)
+
+    return await wrapped(SimpleNamespace(call=call), *args[1:], **kwargs)
+
+
+async def _step(run: Run, name: str, key: str, ctx: Any, body: Any, is_output: bool = False) -> Any:
+    ledger, session = run.ledger, run.session
+    can_defer = not is_output and run.ctx.deps.output_schema.allows_deferred_tools
+    raised: list[Exception | None] = []  # empty on a replay
+    async with ledger.orderly((ResumableError,) if can_defer else (ResumableError, seam.Pause)):
+        if record := run.cut_short:  # what a tool acts on must not change in a replay
+            run.cut_short = None
+            await record()
+        await _repeat_handled_failure(run, name, key)
+        try:
+            outcome = await ledger.step(name, key, partial(_attempt, run, ctx, body, raised))
+        except (ResumableError, ApprovalRequired):
+            raise
+        except Exception as failure:
+            await session.jot("failure", key, seam.encode_error(failure))
+            raise
+    value, error, spent, steered = outcome
+    if not raised:
+        if spent:
+            ctx.usage.incr(spent)
+            run.spend(spent)
+        for method, args, kwargs in steered:
+            await seam.call(getattr(ctx, method), *unpack(args), **unpack(kwargs))
+    if error:
+        raise (raised[0] if raised else None) or seam.decode_error(error)
+    run.spend(RunUsage(tool_calls=0 if is_output else 1))
+    return value
+
+
+async def _repeat_handled_failure(run: Run, name: str, key: str) -> None:
+    """A hook may have told the model of an error. Its reply stands, so the error must too."""
+    if not run.session.is_new and (name, key) not in run.ledger.finished:
+        failure = await run.session.recorded("failure", key)
+        if failure and await has_moved_on(run) and not await run.session.recorded(name, key):
+            raise seam.decode_error(failure)
+
+
+async def _attempt(run: Run, ctx: Any, body: Any, raised: list[Exception | None]) -> list[Any]:
+    """The ways in which a tool answers the model, or hands its call over, are all outcomes."""
+    place, value, error, spent = seam.current_place(), None, None, RunUsage()
+    assert place is not None
+    steered: list[Any] = []
+    tallying = TALLIES.set((*TALLIES.get(), (ctx.usage, spent)))
+    steering = _STEERED.set((run, steered))
+    try:
+        value = await body()
+    except ResumableError:
+        raise
+    except Exception as failure:
+        error = failure
+    finally:
+        TALLIES.reset(tallying)
+        _STEERED.reset(steering)
+    await place.check_settled(deep=True)  # the tool may have made text of an effect's error
+    if isinstance(error, ModelRetry) and isinstance(error.__context__, TimeoutError):
+        await _check_none_running(place)
+    is_retry = isinstance(error, ModelRetry) and not ctx.last_attempt
+    if error and not (is_retry or isinstance(error, ToolFailed | CallDeferred)):
+        raise error
+    raised.append(error)
+    return [value, error and seam.encode_error(error), spent if spent.requests else None, steered]
+
+
+async def _check_none_running(place: seam.Place) -> None:
+    """A sync tool that has timed out goes on in its thread, and a retry would act beside it."""
+    for entry in await asyncio.to_thread(history, place.run) if place.run else ():
+        if (entry.kind, entry.state) == ("effect", "running"):
+            raise InDoubt(
+                f"A tool timed out while the effect {entry.name} ({entry.id}) was running, so the "
+                "model was not asked to retry. Run again once that effect has ended.",
+                id=entry.id,
+            )
+
+
+def steer(wrapped: Any, ctx: Any, args: Any, kwargs: Any) -> Any:
+    run, steered = _STEERED.get() or (None, [])
+    if run is not None and run_of(ctx) is run:
+        steered.append([wrapped.__name__, pack(args), pack(kwargs)])
+    return wrapped(*args, **kwargs)
