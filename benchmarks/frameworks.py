@@ -10,6 +10,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any, TypedDict
 
@@ -109,12 +110,90 @@ def llamaindex_workflow(patched: bool) -> Invoke:
             charged = Charged(number=number, receipt=receipt(number))
             return charged if number < STEPS else StopEvent(charged.receipt)
 
+    return _in_run(patched, lambda: Orders().run(number=0))
+
+
+def _in_run(patched: bool, start: Any) -> Invoke:
     async def invoke(id: str) -> None:
         async with resumable.run(id) if patched else contextlib.nullcontext():
-            await Orders().run(number=0)
+            await start()
 
     runner = asyncio.Runner()
     return lambda id: runner.run(invoke(id))
+
+
+def pydantic_graph_steps(patched: bool) -> Invoke:
+    from pydantic_graph import GraphBuilder
+
+    @dataclass
+    class State:
+        count: int = 0
+        receipt: dict[str, Any] = field(default_factory=dict)
+
+    g: Any = GraphBuilder(name="orders", state_type=State, output_type=int)
+
+    async def charge(ctx: Any) -> int:
+        ctx.state.count += 1
+        ctx.state.receipt = receipt(ctx.state.count)
+        return int(ctx.state.count)
+
+    step = g.step(charge)
+    again = g.match(int, matches=lambda count: count < STEPS).to(step)
+    route = g.decision().branch(again).branch(g.match(int).to(g.end_node))
+    g.add(g.edge_from(g.start_node).to(step), g.edge_from(step).to(route))
+    graph = g.build()
+    return _in_run(patched, lambda: graph.run(state=State()))
+
+
+def pydantic_ai_turns(patched: bool) -> Invoke:
+    os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
+    from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    async def reply(messages: list[Any], _: Any) -> ModelResponse:
+        turn = len(messages) // 2
+        call = ToolCallPart("charge", {"order": turn})
+        return ModelResponse([call if turn < STEPS else TextPart("Charged.")])
+
+    async def charge(order: int) -> dict[str, Any]:
+        return receipt(order)
+
+    agent = Agent(FunctionModel(reply), name="orders", tools=[charge])
+    return _in_run(patched, lambda: agent.run("Charge the orders."))
+
+
+def autogen_agent(patched: bool) -> Invoke:
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_core import FunctionCall, models
+    from autogen_core.tools import FunctionTool
+
+    class Model(models.ChatCompletionClient):
+        async def create(self, messages: Any, **_: Any) -> models.CreateResult:
+            call = FunctionCall(str(len(messages)), f'{{"order": {len(messages)}}}', "charge")
+            usage = models.RequestUsage(0, 0)
+            return models.CreateResult(
+                finish_reason="function_calls", content=[call], usage=usage, cached=False
+            )
+
+        def unused(self, *_: Any, **__: Any) -> Any:
+            raise NotImplementedError
+
+        create_stream = close = actual_usage = total_usage = unused
+        count_tokens = remaining_tokens = unused
+        model_info: Any = {"function_calling": True, "vision": False}  # noqa: RUF012
+        capabilities = model_info
+
+    async def charge(order: int) -> Any:
+        return receipt(order)
+
+    tool = FunctionTool(charge, "Charges an order.")
+
+    async def start() -> None:
+        agent = AssistantAgent("clerk", Model(), tools=[tool], max_tool_iterations=STEPS)
+        await agent.run(task="Charge the orders.")
+        await asyncio.sleep(0)  # AutoGen leaves a generator for the loop to close
+
+    return _in_run(patched, start)
 
 
 # Name: the integration, the package that it needs, the app, and the target.
@@ -129,6 +208,9 @@ CASES: dict[str, tuple[str, str, App, str]] = {
     "LangGraph `@task`": ("langgraph", "langgraph", langgraph_tasks, ""),
     "CrewAI flow method": ("crewai", "crewai", crewai_flow, ""),
     "LlamaIndex step": ("llamaindex", "workflows", llamaindex_workflow, ""),
+    "pydantic-graph step": ("pydantic", "pydantic_graph", pydantic_graph_steps, ""),
+    "Pydantic AI reply and tool call": ("pydantic", "pydantic_ai", pydantic_ai_turns, ""),
+    "AutoGen reply and tool call": ("autogen", "autogen_agentchat", autogen_agent, ""),
 }
 
 
