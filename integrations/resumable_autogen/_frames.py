@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
+import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,12 +22,22 @@ from resumable import _seam as seam
 Body = Callable[[], Coroutine[Any, Any, Any]]
 Emit = Callable[[Any], Awaitable[None]]
 
+_PATIENCE_SECONDS, _POLL_SECONDS = 60, 0.05
+# AutoGen lets a tool go on when its caller times out, so a retry can meet it still running.
+_under_way: set[tuple[str, str]] = set()
+
+
+def turn_at(session: seam.Session, address: str) -> str:
+    """What a saved state calls the turn that was played at this address."""
+    return seam.digest(session.id + address)
+
 
 class Work:
     """What the frames of one run share."""
 
-    def __init__(self, session: seam.Session) -> None:
+    def __init__(self, session: seam.Session, *, known_by_input: bool = False) -> None:
         self.session = session
+        self.known_by_input = known_by_input  # no request's id or earlier turn says which it is
         self.questions: dict[str, Any] = {}
         self.running: set[asyncio.Event] = set()
         self.acted = self.ended = False
@@ -51,15 +63,16 @@ class Frame:
     def __init__(self, work: Work, parent: Frame | None, address: str, runner: Any = None) -> None:
         self.work, self.session = work, work.session
         self.parent, self.address, self.runner = parent, address, runner
-        self.counts: Counter[str] = Counter()
+        self.turn: str = parent.turn if parent else turn_at(work.session, address)
+        self.counts: Counter[tuple[str, ...]] = Counter()
         self.stop: BaseException | None = None  # raised here or further in, even if swallowed
         # The agents and teams that a replay would run again, each with its state before.
         self.snapshots: list[tuple[Any, Any]] = parent.snapshots if parent else []
 
-    def next(self, *label: object) -> str:
+    def next(self, *label: str) -> str:
         """The address of the next step of this kind."""
-        self.counts[repr(label)] += 1
-        return seam.digest(repr((self.address, label, self.counts[repr(label)])))
+        self.counts[label] += 1
+        return seam.digest(json.dumps([self.address, label, self.counts[label]]))
 
     def halt(self, error: BaseException) -> None:
         if isinstance(error, Paused):
@@ -130,15 +143,34 @@ class Step(Frame):
             await place.check_settled(deep=True)  # its error may have become text by now
             return result
 
+        async def alone() -> Any:
+            async with self._alone(name):
+                return await self.session.step(name, self.address, settled, **codec)
+
         self.work.acted = True
         try:
             with self.work.busy():
-                return await self.run(
-                    lambda: self.session.step(name, self.address, settled, **codec)
-                )
+                return await self.run(alone)
         except BaseException:
             self.outer_snapshots += self.snapshots
             raise
+
+    @contextlib.asynccontextmanager
+    async def _alone(self, name: str) -> AsyncIterator[None]:
+        key, deadline = (self.session.id, self.address), time.monotonic() + _PATIENCE_SECONDS
+        while key in _under_way:
+            if time.monotonic() > deadline:
+                raise Busy(
+                    f"The {name} is still running for a call that gave up on it. Try again when "
+                    "it has ended.",
+                    id=self.session.id,
+                )
+            await asyncio.sleep(_POLL_SECONDS)
+        _under_way.add(key)
+        try:
+            yield
+        finally:
+            _under_way.discard(key)
 
 
 CURRENT: ContextVar[Frame | None] = ContextVar("resumable.autogen.frame", default=None)

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import wrapt
@@ -18,22 +17,23 @@ from ._values import family
 _AGENTS = "autogen_agentchat.agents:"
 _TEAM = "autogen_agentchat.teams:BaseGroupChat"
 _CHAT = "autogen_agentchat.teams._group_chat."
-_STATES = {
-    f"{_AGENTS}AssistantAgent": ("AssistantAgentState", "on_reset"),
-    f"{_AGENTS}SocietyOfMindAgent": ("SocietyOfMindAgentState", "on_reset"),
-    _TEAM: ("TeamState", "reset"),
-}
 
 
 def hooks() -> list[Hook]:
-    found = [
+    return [
+        Hook(f"{_TEAM}.save_state", _states.save),
+        Hook(f"{_TEAM}.load_state", _states.load, ("state",)),
+        Hook(f"{_TEAM}.reset", _states.reset),
+        Hook(f"{_AGENTS}BaseChatAgent.save_state", None),
+        Hook(f"{_AGENTS}BaseChatAgent.load_state", None, ("state",)),
+        Hook(f"{_AGENTS}BaseChatAgent.on_reset", None),
         Hook(f"{_TEAM}.run_stream", _turns.team_stream, ("task",)),
         Hook(f"{_AGENTS}BaseChatAgent.on_messages", None, ("messages",)),
         Hook(f"{_AGENTS}BaseChatAgent.on_messages_stream", None, ("messages",)),
         Hook(
             f"{_AGENTS}AssistantAgent._execute_tool_call",
             _tools.execute,
-            ("tool_call", "workbench", "stream"),
+            ("tool_call", "workbench", "cancellation_token", "stream"),
         ),
         Hook(f"{_AGENTS}UserProxyAgent._get_input", _callbacks.user_input, ("prompt",)),
         Hook(f"{_AGENTS}CodeExecutorAgent.execute_code_block", _callbacks.approve_code),
@@ -57,13 +57,6 @@ def hooks() -> list[Hook]:
             _teams.select_in_graph,
         ),
     ]
-    for owner, (kind, reset) in _STATES.items():
-        found += [
-            Hook(f"{owner}.save_state", _states.save),
-            Hook(f"{owner}.load_state", partial(_states.load, kind), ("state",)),
-            Hook(f"{owner}.{reset}", _states.reset),
-        ]
-    return found
 
 
 @contextlib.contextmanager
@@ -71,7 +64,12 @@ def subclasses() -> Iterator[None]:
     """Apps define agents and model clients of their own, before the patch and after it."""
     with (
         _everywhere(
-            BaseChatAgent, on_messages=_turns.agent_reply, on_messages_stream=_turns.agent_stream
+            BaseChatAgent,
+            on_messages=_turns.agent_reply,
+            on_messages_stream=_turns.agent_stream,
+            save_state=_states.save,
+            load_state=_states.load,
+            on_reset=_states.reset,
         ),
         _everywhere(
             ChatCompletionClient, create=_models.create, create_stream=_models.create_stream

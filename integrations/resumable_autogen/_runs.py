@@ -1,19 +1,24 @@
 """A call that the app makes to an agent or team: which piece of work it is, and how it ends."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, NamedTuple
 
 from autogen_agentchat.base import Response
+from autogen_agentchat.messages import HandoffMessage
 
-from resumable import Mismatch, Paused, ResumableError
+from resumable import Invalid, Mismatch, Paused, ResumableError
 from resumable import _seam as seam
 
 from . import _handoffs as handoffs
+from . import _starts as starts
 from . import _states as states
-from ._frames import CURRENT, Emit, Frame, Work
+from ._frames import CURRENT, Emit, Frame, Work, turn_at
 from ._seals import Position
 from ._values import pack, said, unpack
+
+log = logging.getLogger("resumable")
 
 _NAME = "AutoGen"
 
@@ -64,7 +69,7 @@ async def _once_in_run(request: Request) -> Any:
         now = states.standing(request.runner).position
         start = None if session.is_new else await session.recorded("start", "")
         if start is None:
-            await session.jot("start", "", [now.conversation, now.turn])
+            await session.jot("start", "", [now.conversation, now.turn, now.question])
         elif start[0] and now.conversation not in ("", start[0]):
             raise Mismatch(
                 f"This run gave this input to {states.title(request.runner)} in another "
@@ -73,6 +78,13 @@ async def _once_in_run(request: Request) -> Any:
             )
         elif start[1] != now.turn and (ended := await session.recorded("end", "")):
             return await _retell(unpack(ended), request.emit)
+        elif start[2] != now.question:
+            raise Mismatch(
+                f"This run gave this input to {states.title(request.runner)} and did not finish. "
+                "Since then a handoff has been answered or asked, so the input would mean "
+                "something else. Load the state that it began with, or use a new run id.",
+                id=session.id,
+            )
         last = await _next_turn(request, session)
         await session.jot("end", "", last and pack(last))
         return last
@@ -90,6 +102,11 @@ async def _next_turn(request: Request, held: seam.Session | None) -> Any:
         messages = request.messages or await handoffs.answer_given(states.handoff_of(runner))
         if messages:
             return await _answer(request._replace(messages=messages), held)
+    elif not request.messages and states.standing(runner).is_rewound:
+        raise Invalid(
+            f"The last call to {states.title(runner)} was stopped and taken back, so it cannot go "
+            "on with no task. Repeat that call with the same task, under the same run id."
+        )
     if held is not None:
         return await _turn(request, Work(held), "")
     standing = states.standing(runner)
@@ -103,7 +120,7 @@ async def _next_turn(request: Request, held: seam.Session | None) -> Any:
             states.forget(runner)
             return await request.play(None, request.messages)
         async with _holding(session, runner):
-            return await _turn(request, Work(session), "")
+            return await _turn(request, Work(session, known_by_input=not after), "")
     finally:
         standing.running -= 1
 
@@ -129,10 +146,17 @@ async def _turn(request: Request, work: Work, address: str) -> Any:
     """Play a request, and move the conversation on."""
     runner = request.runner
     before = states.standing(runner).position
+    is_reply = any(isinstance(one, HandoffMessage) for one in request.messages or ())
+    if is_reply and before.turn and not before.conversation:
+        log.warning(
+            "The state of %s was loaded without its 'resumable' key, so if this input answers a "
+            "handoff, nothing ensures that it is spent once. Store all that save_state() gives.",
+            states.title(runner),
+        )
     last = await _play(request, work, address)
     if before.question and not address:
         await seam.withdraw(before.question, "the conversation went on without an answer")
-    turn = seam.digest(work.session.id + address)
+    turn = turn_at(work.session, address)
     question = await handoffs.ask(work.session, turn, runner, last)
     states.standing(runner).position = Position(
         before.conversation or turn, turn, question, question and work.session.id
@@ -145,6 +169,7 @@ async def _play(request: Request, work: Work, address: str) -> Any:
     (failed, snapshots), standing.failed = standing.failed, ("", [])
     if failed == attempt:
         await states.rewind(snapshots)
+    standing.is_rewound = False
     frame = Frame(work, None, address)
     try:
         last = await frame.run(lambda: request.play(frame, request.messages))
@@ -156,11 +181,13 @@ async def _play(request: Request, work: Work, address: str) -> Any:
             standing.failed = attempt, frame.snapshots
             raise
         await states.rewind(frame.snapshots)
+        standing.is_rewound = bool(request.messages)
         if isinstance(frame.stop, Paused):
             raise seam.Pause(list(work.questions.values())).at_boundary() from None
         if frame.stop is not error and isinstance(frame.stop, ResumableError):
             raise frame.stop from None
         raise
+    await starts.finish(frame)
     if outer := CURRENT.get():
         outer.snapshots += frame.snapshots
     return last

@@ -1,18 +1,20 @@
 """The key that `save_state` adds: a checksum, whose state it is, and where it stands."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from resumable import Corrupt, Invalid
 from resumable import _seam as seam
 
 KEY = "resumable"
-# The field that holds each kind of state. A subclass may add others, which are its own affair.
+_VERSION = 1
+# The field that holds each kind of AutoGen's own states.
 CONTENTS = {
-    "AssistantAgentState": "llm_context",
-    "SocietyOfMindAgentState": "inner_team_state",
-    "TeamState": "agent_states",
+    "AssistantAgent": "llm_context",
+    "SocietyOfMindAgent": "inner_team_state",
+    "BaseGroupChat": "agent_states",
 }
 _IF_MEANT = "If that is meant, load `resumable_autogen.accept_state(state)`."
 _NEW_ON_REPLAY = ("id", "created_at", "request_id")
@@ -33,53 +35,71 @@ def accept_state(state: Mapping[str, Any]) -> dict[str, Any]:
 
     It must still be well formed, and a handoff that it waits on still takes only one answer.
     """
-    if not isinstance(state, Mapping) or not _contents(state):
+    if not isinstance(state, Mapping) or not state:
         raise Invalid(
             f"accept_state takes what an agent's or team's save_state() gave, not {state!r:.80}."
         )
     if KEY not in state:
         return dict(state)
-    _, position = _read(state)
-    return sealed(state, "", position._replace(turn=_content_turn(state, position.turn)))
+    _, position, fields = _read(state)
+    content = {field: state[field] for field in fields if field in state}
+    # A custom agent's state need not hold messages to have had turns.
+    is_custom = position.turn and not any(field in state for field in CONTENTS.values())
+    turn = seam.digest(position.turn + _text(content)) if is_custom or history(content) else ""
+    return {**state, KEY: sealed(content, "", position._replace(turn=turn))[KEY]}
 
 
 def sealed(state: Mapping[str, Any], owner: str, position: Position) -> dict[str, Any]:
-    checksum = _checksum(state, owner, position)
-    return {**state, KEY: {"owner": owner, **position._asdict(), "checksum": checksum}}
+    fields = sorted(_checkable(state))
+    seal = {"version": _VERSION, "owner": owner, **position._asdict(), "fields": fields}
+    return {**state, KEY: seal | {"checksum": _checksum(state, owner, position, fields)}}
 
 
 def verified(state: Mapping[str, Any], owner: str) -> Position:
     """The position of a state that is unchanged and in the right hands."""
     if KEY not in state:
-        return Position(turn=_content_turn(state, ""))
-    saved_by, position = _read(state)
-    if state[KEY].get("checksum") != _checksum(state, saved_by, position):
+        return Position(turn=history(state))
+    saved_by, position, fields = _read(state)
+    if state[KEY].get("checksum") != _checksum(state, saved_by, position, fields):
         raise Corrupt(f"This state has changed since it was saved, so it was refused. {_IF_MEANT}")
     if saved_by not in ("", owner):
         raise Invalid(f"This state was saved by {saved_by}, not by {owner}. {_IF_MEANT}")
     return position
 
 
-def _read(state: Mapping[str, Any]) -> tuple[str, Position]:
+def history(state: Mapping[str, Any]) -> str:
+    """A digest of a state that holds messages, which a replay does not change. Otherwise ""."""
+    text = _text({field: state[field] for field in CONTENTS.values() if field in state})
+    return seam.digest(text) if '"source":' in text else ""
+
+
+def _read(state: Mapping[str, Any]) -> tuple[str, Position, list[str]]:
     seal = state[KEY] if isinstance(state[KEY], Mapping) else {}
-    fields: list[Any] = [seal.get(name) for name in ("owner", *Position._fields)]
-    if not all(isinstance(field, str) for field in fields):
+    version, fields = seal.get("version"), seal.get("fields")
+    if isinstance(version, int | float) and version > _VERSION:
+        raise Invalid("This state was saved by a later release of resumable. Upgrade to load it.")
+    texts: list[Any] = [seal.get(name) for name in ("owner", *Position._fields)]
+    if not isinstance(fields, list) or not all(isinstance(one, str) for one in texts + fields):
         raise Corrupt(f"The {KEY!r} key of this state is damaged. Load an intact copy.")
-    return fields[0], Position(*fields[1:])
+    return texts[0], Position(*texts[1:]), fields
 
 
-def _contents(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {field: state[field] for field in CONTENTS.values() if field in state}
+def _checkable(state: Mapping[Any, Any]) -> Iterator[str]:
+    """The fields whose text will be the same however the app stores them."""
+    for field, value in state.items():
+        if isinstance(field, str) and field != KEY:
+            with contextlib.suppress(TypeError, ValueError):
+                json.dumps(None if field in CONTENTS.values() else value, allow_nan=False)
+                yield field
 
 
-def _checksum(state: Mapping[str, Any], owner: str, position: Position) -> str:
-    return seam.checksum(_canonical([_contents(state), owner, position]).encode())
+def _checksum(state: Mapping[str, Any], owner: str, position: Position, fields: list[str]) -> str:
+    content = {field: state[field] for field in fields if field in state}
+    return seam.checksum(_canonical([content, fields, owner, position]).encode())
 
 
-def _content_turn(state: Mapping[str, Any], after: str) -> str:
-    """Stands for turns that the journal has not seen. A state with no message has had none."""
-    text = _canonical(_contents(state), without=_NEW_ON_REPLAY)
-    return seam.digest(after + text) if '"source":' in text else ""
+def _text(content: Mapping[str, Any]) -> str:
+    return _canonical(content, without=_NEW_ON_REPLAY)
 
 
 def _canonical(value: Any, without: tuple[str, ...] = ()) -> str:
@@ -87,6 +107,8 @@ def _canonical(value: Any, without: tuple[str, ...] = ()) -> str:
     plain = json.loads(
         json.dumps(value, default=str, skipkeys=True),
         parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
-        object_hook=lambda items: {key: items[key] for key in items if key not in without},
+        object_hook=lambda items: (
+            {key: items[key] for key in items if key not in without} if "source" in items else items
+        ),
     )
     return json.dumps(plain, sort_keys=True)

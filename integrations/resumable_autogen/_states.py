@@ -14,7 +14,9 @@ from autogen_core.model_context import ChatCompletionContext
 from resumable import Invalid
 
 from . import _seals as seals
+from ._frames import CURRENT, Step
 from ._seals import Position
+from ._values import is_stock
 
 _INNER = ContextVar("resumable.autogen.inner_state", default=False)
 _ATTRIBUTE = "_resumable"
@@ -28,6 +30,7 @@ class Standing:
     running: int = 0
     # The turn that last failed, and the snapshots from which to try it again.
     failed: tuple[str, list[tuple[Any, Any]]] = ("", [])
+    is_rewound: bool = False  # its last call was stopped, and its task taken back
 
 
 def standing(runner: Any) -> Standing:
@@ -68,7 +71,23 @@ async def snapshot(runner: Any) -> Any:
         manager = state.get("agent_states", {}).get(runner._group_chat_manager_name, {})
         if "enqueued_any" in manager:
             manager["enqueued_any"] = copy.deepcopy(manager["enqueued_any"])
-    return state
+    return _detached(state)
+
+
+def _detached(state: Any) -> Any:
+    """A custom agent may hand out the lists that it goes on changing."""
+    if not isinstance(state, dict):
+        return state
+    stock = seals.CONTENTS.values()
+    return {field: one if field in stock else _copied(one) for field, one in state.items()}
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(one) for key, one in value.items()}
+    if type(value) is list:
+        return [_copied(one) for one in value]
+    return set(value) if type(value) is set else value
 
 
 async def restore(runner: Any, state: Any) -> None:
@@ -104,18 +123,26 @@ async def _clear_unsaved(team: Any) -> None:
 async def save(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
     with _unsealed():
         state = await wrapped(*args, **kwargs)
-    if _INNER.get() or _ATTRIBUTE not in vars(runner):
+    if _INNER.get() or _ATTRIBUTE not in vars(runner) or not isinstance(state, Mapping):
         return state
-    return seals.sealed(state, title(runner), standing(runner).position)
+    position = standing(runner).position
+    if isinstance(step := CURRENT.get(), Step) and step.runner is runner:
+        # A custom agent that stores itself as it ends. What it is sent next is another turn.
+        position = Position(position.conversation or step.turn, step.turn)
+    return seals.sealed(_detached(state), title(runner), position)
 
 
-async def load(kind: str, wrapped: Any, runner: Any, args: Any, kwargs: Any) -> None:
+async def load(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> None:
     state = args[0] if args else kwargs.get("state")
-    _check_shape(kind, runner, state)
-    if _INNER.get() or getattr(runner, "_is_running", False):
+    if is_stock(wrapped) and (field := seals.CONTENTS.get(wrapped.__qualname__.split(".")[0])):
+        _check_shape(field, runner, state)
+    if _INNER.get() or getattr(runner, "_is_running", False) or not isinstance(state, Mapping):
         await wrapped(*args, **kwargs)
         return
     position = seals.verified(state, title(runner))
+    if seals.KEY in state:
+        state = {field: one for field, one in state.items() if field != seals.KEY}
+        args, kwargs = ((state, *args[1:]), kwargs) if args else ((), kwargs | {"state": state})
     before = await snapshot(runner)
     try:
         with _unsealed():
@@ -126,12 +153,11 @@ async def load(kind: str, wrapped: Any, runner: Any, args: Any, kwargs: Any) -> 
     vars(runner)[_ATTRIBUTE] = Standing(position)
 
 
-def _check_shape(kind: str, runner: Any, state: Any) -> None:
+def _check_shape(name: str, runner: Any, state: Any) -> None:
     """Every field has a default, so stock takes almost anything for an empty history."""
-    name = seals.CONTENTS[kind]
     if not isinstance(state, Mapping) or not isinstance(state.get(name), Mapping):
         found = state.get("type", "dict") if isinstance(state, Mapping) else type(state).__name__
-        raise _malformed(runner, f"{kind} is needed, and this {found} has no {name!r}")
+        raise _malformed(runner, f"this {found} has no {name!r}")
     if name == "llm_context" and "messages" not in state[name]:
         context = type(runner.model_context)
         if context.load_state is ChatCompletionContext.load_state:
@@ -145,6 +171,7 @@ def _malformed(runner: Any, why: str) -> Invalid:
     )
 
 
-async def reset(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> None:
-    await wrapped(*args, **kwargs)
+async def reset(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
+    result = await wrapped(*args, **kwargs)
     forget(runner)
+    return result

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autogen_agentchat.tools._task_runner_tool import TaskRunnerTool
+from autogen_core import CancellationToken
 from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench
 
@@ -14,6 +15,8 @@ from resumable import Invalid
 from ._callbacks import in_context
 from ._frames import CURRENT, Frame, Step, replayed_frame
 from ._values import dump, pack, unpack
+
+_outlivers: set[asyncio.Task[Any]] = set()  # the event loop holds tasks only weakly
 
 
 class _Events:
@@ -42,14 +45,20 @@ async def execute(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     call, events = kwargs["tool_call"], _Events(kwargs["stream"])
     address = frame.next("tool", call.id, call.name, call.arguments)
     name = f"tool {call.name}"
+    tool, token = _find(call.name, kwargs["workbench"]), kwargs["cancellation_token"]
+    is_unstoppable = _is_unstoppable(tool) and not token.is_cancelled()
+    ours = {
+        "stream": events,
+        "cancellation_token": CancellationToken() if is_unstoppable else token,
+    }
 
     async def body() -> Any:
-        return (await wrapped(*args, **kwargs | {"stream": events}))[1]
+        return (await wrapped(*args, **kwargs | ours))[1]
 
     try:
-        if not _runs_an_agent(call.name, kwargs["workbench"]):
-            step = Step(frame, address)
-            return call, await step.once(name, body, save=events.save, load=events.load)
+        if not isinstance(tool, TaskRunnerTool):
+            step = Step(frame, address).once(name, body, save=events.save, load=events.load)
+            return call, await (_outliving(step, token) if is_unstoppable else step)
         # Replaying it rebuilds the agent's history. But a failure that the model has read stands.
         if failure := await frame.recorded(name, address):
             return call, events.load(failure)
@@ -63,14 +72,26 @@ async def execute(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return call, FunctionExecutionResult(content="", name=call.name, call_id=call.id)
 
 
-def _runs_an_agent(name: str, workbenches: Any) -> bool:
-    return any(
-        isinstance(tool, TaskRunnerTool)
-        and tool.name == bench._override_name_to_original.get(name, name)
-        for bench in workbenches
-        if isinstance(bench, StaticWorkbench)
-        for tool in bench._tools
+def _find(name: str, workbenches: Any) -> Any:
+    for bench in workbenches:
+        for tool in bench._tools if isinstance(bench, StaticWorkbench) else ():
+            if tool.name == bench._override_name_to_original.get(name, name):
+                return tool
+    return None
+
+
+def _is_unstoppable(tool: Any) -> bool:
+    """Whether it runs in a thread that never hears of a cancellation."""
+    return type(tool) is FunctionTool and not (
+        tool._has_cancellation_support or asyncio.iscoroutinefunction(tool._func)
     )
+
+
+def _outliving(step: Any, token: CancellationToken) -> Any:
+    """Cancelling ends the wait, as on stock. The step goes on, to record what its thread does."""
+    _outlivers.add(task := asyncio.create_task(step))
+    task.add_done_callback(_outlivers.discard)
+    return token.link_future(asyncio.shield(task))
 
 
 async def run_json(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -13,17 +13,14 @@ from autogen_core.models import ChatCompletionClient
 from resumable import Invalid
 
 from . import _runs as runs
+from . import _starts as starts
 from . import _states as states
 from ._frames import CURRENT, Body, Emit, Frame, Step, relay, replayed_frame
 from ._teams import Chat
-from ._values import pack, unpack
+from ._values import is_stock, pack, unpack
 
 Start = Callable[[Any], Any]  # takes messages, and gives AutoGen's stream
 Turn = Callable[[Frame, str, Any, Any, Emit], Any]
-
-
-def _is_stock(method: Any) -> bool:
-    return getattr(method, "__module__", "").startswith("autogen_agentchat.")
 
 
 def team_stream(wrapped: Any, team: Any, args: Any, kwargs: Any) -> Any:
@@ -46,10 +43,10 @@ def _are_messages(value: Any) -> bool:
 
 def agent_stream(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
     frame = CURRENT.get()
-    is_stock = _is_stock(wrapped) and wrapped.__module__ != BaseChatAgent.__module__
+    is_plain = is_stock(wrapped) and wrapped.__module__ != BaseChatAgent.__module__
     if frame is None or frame.runner is not agent:
-        turn = _stock_turn if is_stock else _custom_turn
-    elif isinstance(frame, Step) and is_stock:
+        turn = _stock_turn if is_plain else _custom_turn
+    elif isinstance(frame, Step) and is_plain:
         turn = _stock_turn  # a subclass is calling `super()`
     else:
         return wrapped(*args, **kwargs)
@@ -67,8 +64,8 @@ async def agent_reply(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
     async def unheard(_: Any) -> None:
         """A replayed turn has events, but this caller takes only the response."""
 
-    is_stock = _is_stock(wrapped) and _is_stock(agent.on_messages_stream)
-    return await _take(_stock_turn if is_stock else _custom_turn, agent, messages, start, unheard)
+    is_plain = is_stock(wrapped) and is_stock(agent.on_messages_stream)
+    return await _take(_stock_turn if is_plain else _custom_turn, agent, messages, start, unheard)
 
 
 def _split(wrapped: Any, args: Any, kwargs: Any) -> tuple[Any, Start]:
@@ -86,7 +83,10 @@ async def _take(turn: Turn, runner: Any, messages: Any, start: Start, emit: Emit
         address = chat.next_turn(runner.name) if chat else parent.next("turn", runner.name)
         with parent.work.busy():
             if chat is None:
-                parent.snapshots.append((runner, await states.snapshot(runner)))
+                state = await states.snapshot(runner)
+                if parent.parent is None:
+                    await starts.compare(parent, runner, state)
+                parent.snapshots.append((runner, state))
                 return await turn(parent, address, runner, partial(start, messages), emit)
             async with chat.in_order(runner.name):
                 return await turn(parent, address, runner, partial(start, messages), emit)
@@ -122,17 +122,22 @@ async def _scoped(frame: Frame, body: Body) -> Any:
 
 
 async def _team_turn(parent: Frame, address: str, team: Any, start: Any, emit: Emit) -> Any:
+    _check_client(team)
     chat = Chat(parent, address, team)
     return await _scoped(chat, lambda: chat.hold(lambda: _pump(chat, start(), emit)))
 
 
-async def _stock_turn(parent: Frame, address: str, agent: Any, start: Any, emit: Emit) -> Any:
-    client = getattr(agent, "_model_client", None)
+def _check_client(runner: Any) -> None:
+    client = getattr(runner, "_model_client", None)
     if client is not None and not isinstance(client, ChatCompletionClient):
         raise Invalid(
-            f"The replies of {type(client).__name__} cannot be recorded, so {agent.name} was not "
+            f"The replies of {type(client).__name__} cannot be recorded, so {runner.name} was not "
             "started. Make it a subclass of ChatCompletionClient."
         )
+
+
+async def _stock_turn(parent: Frame, address: str, agent: Any, start: Any, emit: Emit) -> Any:
+    _check_client(agent)
     frame = Frame(parent.work, parent, address, agent)
     return await _scoped(frame, lambda: _pump(frame, start(), emit))
 

@@ -18,6 +18,10 @@ def family(cls: type) -> Iterator[type]:
         yield from family(child)
 
 
+def is_stock(method: Any) -> bool:
+    return getattr(method, "__module__", "").startswith("autogen_agentchat.")
+
+
 def _name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
@@ -34,8 +38,11 @@ def dump(value: BaseModel) -> Any:
 
 
 def said(messages: Sequence[Any]) -> list[Any]:
-    """Messages without what is new each time that they are built."""
-    return [one.model_dump(mode="json", exclude={"id", "created_at"}) for one in messages]
+    """Messages without what is new each time, or what a later AutoGen may add with a default."""
+    return [
+        [one.type, one.model_dump(mode="json", exclude={"id", "created_at"}, exclude_defaults=True)]
+        for one in messages
+    ]
 
 
 def pack(item: Any) -> Any:

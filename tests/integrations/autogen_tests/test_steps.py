@@ -175,7 +175,11 @@ async def test_an_interrupt_pauses_and_the_same_object_goes_on(home, caplog):
     actions = world()
     restart()
     fresh = HOMES[home](careful)
-    assert comparable(await fresh.run(task="go")) == comparable(result) and world() == actions
+    replayed = await fresh.run(task="go")
+    if home == "graph":  # the events of parallel speakers interleave by timing, as on stock
+        for one in (result, replayed):
+            one.messages = sorted(one.messages, key=lambda message: message.source)
+    assert comparable(replayed) == comparable(result) and world() == actions
     assert comparable(await fresh.save_state()) == comparable(await runner.save_state())
 
 
