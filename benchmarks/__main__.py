@@ -32,7 +32,15 @@ GROUPS = [
     "disk",
     "anomalies",
 ]
-PEERS = ["dbos", "psycopg", "langgraph", "crewai", "llama-index-workflows"]
+PEERS = [
+    "dbos",
+    "psycopg",
+    "langgraph",
+    "crewai",
+    "llama-index-workflows",
+    "pydantic-ai-slim",
+    "autogen-agentchat",
+]
 
 
 def main() -> None:
