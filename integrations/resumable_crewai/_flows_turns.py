@@ -28,14 +28,10 @@ _TURNS, _OPEN = "crewai.turns", "crewai.open"
 
 @contextlib.asynccontextmanager
 async def _holding(session: seam.Session | None, outcome: list[Any]) -> AsyncIterator[Any]:
-    try:
+    async with session or contextlib.nullcontext():
         yield session
-    except BaseException as error:
         if session:
-            await session.close(error)
-        raise
-    if session:
-        await session.close(paused=any(isinstance(o, HumanFeedbackPending) for o in outcome))
+            await session.close(paused=any(isinstance(o, HumanFeedbackPending) for o in outcome))
 
 
 async def kickoff(flow: Any, arguments: dict[str, Any]) -> Any:
@@ -111,9 +107,8 @@ async def resume(flow: Any, context: Any, feedback: Any) -> Any:
             leg = pause.leg
             if flow._pending_feedback_context is context and context.method_outputs is not None:
                 turns.loaded_at = pause.question
-        except AlreadyAnswered as refusal:
+        except AlreadyAnswered:
             if not seam.is_forking():
-                refusal.add_note("In a flow, call resume() inside `with resumable.forking():`.")
                 raise
             leg = await turns.fork(pause, feedback)
         outcome.append(await turns.advance(leg))

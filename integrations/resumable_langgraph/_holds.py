@@ -3,7 +3,6 @@ would answer the next question."""
 
 import asyncio
 import concurrent.futures
-import os
 import weakref
 from typing import Any
 
@@ -31,7 +30,7 @@ async def hold(loop: Any, thread_id: str | None, input: str) -> Invocation | Non
     storage = await storage_of(loop.checkpointer)
     turn = None
     # A thread in memory ends with the process, so it is no identity to prefer to the environment's.
-    if seam.current_place() or (storage.volatile and os.environ.get("RESUMABLE_RUN_ID")):
+    if seam.current_place() or (storage.volatile and seam.ambient_run_id()):
         turn = await Turn.open(key(thread_id, graph if storage.volatile else "", input))
     session, borrowed = None, False
     try:

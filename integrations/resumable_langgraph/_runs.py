@@ -144,10 +144,10 @@ class Attempt:
         return next((error for (tool, _), error in found if tool or self._tool), None)
 
     async def own_doubt(self) -> InDoubt | None:
-        """From its body: whether an effect has just failed there, and may have happened."""
+        """From its body: whether an effect under it may have happened, or is still running."""
         try:
             if place := seam.current_place():
-                await place.check_settled()
+                await place.check_settled(deep=True)
         except InDoubt as doubt:
             return doubt
         return None

@@ -1,7 +1,6 @@
 """Our decorators above LlamaIndex's own."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -26,10 +25,3 @@ def adapt(target: Any, decorate: Callable[[Any], Any]) -> Any:
     tool._fn = sync or async_to_sync(tool.real_fn)
     tool._async_fn = asynchronous or sync_to_async(tool.real_fn)
     return tool
-
-
-def decorated(step: Any) -> Any:
-    """`@step(workflow=...)` registers a function before a decorator above it has seen it."""
-    outer = getattr(inspect.unwrap(step), "__globals__", {}).get(step.__name__)
-    ours = getattr(outer, "__globals__", {}).get("__name__", "").startswith("resumable.")
-    return outer if ours and getattr(outer, "_step_config", None) is step._step_config else step

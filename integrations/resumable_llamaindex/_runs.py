@@ -17,7 +17,6 @@ from resumable import AlreadyAnswered, Busy
 from resumable import _seam as seam
 
 from . import _sessions, _steps
-from ._adapt import decorated
 from ._answers import Inbox, is_about_to_ask
 from ._history import History, execution, is_waiting
 from ._questions import Directed, waiting
@@ -156,8 +155,8 @@ class Run:
             await runner.process_command(history.timers[name])
         workers = dict(runner.step_workers)
         for name, step in type(runner.workflow)._step_functions.items():
-            if decorated(step) is not step:
-                workers[name] = as_step_worker_function(decorated(step))
+            if (outer := seam.decorated(step)) is not step:  # above `@step(workflow=...)`
+                workers[name] = as_step_worker_function(outer)
         runner.step_workers = {k: partial(_steps.execute, self, v) for k, v in workers.items()}
 
         self._wanted = await _sessions.wanted(self.session)

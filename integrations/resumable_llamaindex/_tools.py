@@ -25,12 +25,7 @@ async def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 
     async def body() -> Any:
         allow_waiting(attempt)
-        try:
-            output = await seam.call(wrapped, *args, **kwargs)
-        except Exception:
-            await _stop_if_in_doubt(attempt)
-            raise
-        await _stop_if_in_doubt(attempt)  # the tool may have made text of the error itself
+        output = await (seam.settled if _FOR_MODEL.get() else seam.call)(wrapped, *args, **kwargs)
         if attempt.written[written:] and not seam.is_blocking():
             await attempt.run.record_store()  # a replay of this call will not write again
         return output
@@ -56,10 +51,10 @@ async def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _stop_if_in_doubt(attempt: Attempt) -> None:
-    """A model that reads of a failure tries again, which would be a new effect."""
-    if _FOR_MODEL.get() and (place := seam.current_place()):
+    """Tools other than a FunctionTool have no place of their own, and may run side by side."""
+    if place := seam.current_place():
         try:
-            await place.check_settled(deep=True)
+            await place.check_settled(deep=True, shared=True)
         except InDoubt as doubt:
             attempt.stop = attempt.stop or doubt
             raise
@@ -74,7 +69,7 @@ async def call_for_model(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     try:
         output = await seam.call(wrapped, *args, **kwargs)
         if attempt and not any(isinstance(one, FunctionTool) for one in (*args, *kwargs.values())):
-            await _stop_if_in_doubt(attempt)  # other tools have no place of their own
+            await _stop_if_in_doubt(attempt)
     finally:
         _FOR_MODEL.reset(token)
     if attempt:

@@ -104,7 +104,11 @@ class Declaration:
 
 
 def mark(wrapper: Any, declaration: Declaration | None) -> None:
+    """Leave what `effect_behind` and the seam's `decorated` read."""
     wrapper._resumable = wrapper, declaration
+    function = wrapper.__wrapped__
+    if declaration and declaration.declared.function is function and inspect.isfunction(function):
+        vars(function)["_resumable_outer"] = wrapper
 
 
 def effect_behind(function: Any) -> Declaration | None:

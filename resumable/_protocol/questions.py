@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from .._errors import AlreadyAnswered, Expired, Invalid
 from .._values import conform, conform_described, decode, encode, fingerprint, plain
 from . import calls, identity
-from .ops import Commit, Now, Steps, load_given, load_known, save, throw
-from .records import DONE, FAILED, LINKED, QUESTION, WAITING, Record, put
+from .ops import Commit, Now, Steps, load, load_given, load_known, save, throw
+from .records import DONE, FAILED, LINKED, QUESTION, SESSION, STEP, WAITING, Record, put
 from .rows import Write
 from .trail import Call, Pause
 from .views import view
@@ -137,6 +137,17 @@ def _canonical(text: str) -> str:
     return fingerprint(plain(text))
 
 
+def _how_to_fork(question: Record) -> Steps[str]:
+    if question.parent and question.parent != identity.of_run(question.run or ""):
+        parent = yield from load(question.parent)
+        if question.addressed or (parent is not None and parent.kind in (STEP, SESSION)):
+            return (
+                "give it to the framework's resume call inside `with resumable.forking():`, or "
+                "use a new run id if it has no such call"
+            )
+    return f"fork the run: `resumable fork {question.id} VALUE`"
+
+
 def answer(id: str, value: Any, by: str | None) -> Steps[bool]:
     while True:
         record = yield from load_given(id)
@@ -160,10 +171,10 @@ def answer(id: str, value: Any, by: str | None) -> Steps[bool]:
                 # The first may have died before it was synced.
                 yield Commit([Write(record.id, record.version)], sync=True)
                 return False
+            advice = yield from _how_to_fork(record)
             raise AlreadyAnswered(
                 f"The {record.label} was already answered {plain(record.result or '')!r:.200}"
-                f"{f' by {record.by}' if record.by else ''}. To try another answer, fork the "
-                f"run: `resumable fork {id} VALUE`.",
+                f"{f' by {record.by}' if record.by else ''}. To try another answer, {advice}.",
                 id=id,
             )
         now = yield Now()

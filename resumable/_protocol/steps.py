@@ -11,6 +11,7 @@ from . import calls, choices, failures, forks, identity, pauses
 from .ops import Alive, Commit, Now, Own, Patience, Steps, load, load_given, outcome_of, save, throw
 from .records import (
     DONE,
+    EFFECT,
     FAILED,
     FAILURE,
     IN_DOUBT,
@@ -199,7 +200,7 @@ def recorded(trail: Trail, slot: str) -> Steps[Record | None]:
     return record
 
 
-def check_settled(trail: Trail, *, deep: bool = False) -> Steps[None]:
+def check_settled(trail: Trail, *, deep: bool, shared: bool) -> Steps[None]:
     for caught in list(trail.caught.values()):
         record = yield from load(caught.call.id)
         if record is not None and record.state == IN_DOUBT:
@@ -207,6 +208,12 @@ def check_settled(trail: Trail, *, deep: bool = False) -> Steps[None]:
     for _, record in (yield from timeline(trail.record)) if deep and trail.rows else ():
         if record.state == IN_DOUBT:
             raise _unsettled(record)
+        if (record.kind, record.state) == (EFFECT, RUNNING) and not shared:
+            raise InDoubt(
+                f"The {record.label} is still running, as after a timeout, so the model was not "
+                "told how the call around it ended. Run again once that effect has ended.",
+                id=record.id,
+            )
 
 
 def _unsettled(record: Record) -> InDoubt:

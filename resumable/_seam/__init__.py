@@ -2,10 +2,20 @@
 
 from .._protocol.trail import Pause
 from .._values import decode, decode_error, digest, encode, encode_error, fingerprint
+from .frames import Frame
 from .intent import check_journal, is_forking
 from .modes import blocking, call, is_blocking
-from .patching import Hook, Integration
-from .places import Place, Session, current_place, open_session, rejoin_session
+from .patching import Hook, Integration, decorated
+from .places import (
+    Place,
+    Session,
+    ambient_run_id,
+    current_place,
+    open_session,
+    rejoin_session,
+    settled,
+    warn_once,
+)
 from .records import (
     Question,
     answer,
@@ -20,12 +30,14 @@ from .records import (
 )
 
 __all__ = [
+    "Frame",
     "Hook",
     "Integration",
     "Pause",
     "Place",
     "Question",
     "Session",
+    "ambient_run_id",
     "answer",
     "blocking",
     "call",
@@ -34,6 +46,7 @@ __all__ = [
     "current_place",
     "decode",
     "decode_error",
+    "decorated",
     "digest",
     "encode",
     "encode_error",
@@ -48,5 +61,7 @@ __all__ = [
     "question",
     "rejoin_session",
     "reopen",
+    "settled",
+    "warn_once",
     "withdraw",
 ]

@@ -198,6 +198,21 @@ def is_pause(error: BaseException) -> bool:
     return isinstance(error, tuple(map(pkgutil.resolve_name, ours)))
 
 
+def decorated(function: Any) -> Any:
+    """A function with our decorators above it, if a framework registered it before they ran."""
+    if not inspect.isfunction(function):
+        return function
+    source = inspect.unwrap(function)
+    named: Any = getattr(source, "__globals__", {}).get(getattr(source, "__name__", ""))
+    if named is function:  # so whatever decorates it has another name, and is not meant
+        return function
+    is_ours = inspect.isfunction(named) and vars(named).get("_resumable", [None])[0] is named
+    if is_ours and inspect.unwrap(named, stop=lambda layer: layer is function) is function:
+        return named
+    outer = vars(function).get("_resumable_outer")  # which `functools.wraps` may have copied here
+    return decorated(outer) if outer and outer.__wrapped__ is function else function
+
+
 def adapt(target: object, decorate: Callable[[Any], Any]) -> Any:
     """A framework's tool object with its function decorated, or None if `target` is not one."""
     packages = {cls.__module__.partition(".")[0] for cls in type(target).__mro__}

@@ -8,8 +8,9 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from .._errors import ResumableError
 from .._journal import journal as journals
 from .._journal import scope as scopes
 from .._journal.driver import Driver
@@ -17,8 +18,9 @@ from .._journal.scope import Scope
 from .._protocol import identity, steps
 from .._protocol.ops import Steps
 from .._protocol.records import NOTE, QUESTION, SESSION, STEP
-from .._protocol.trail import Call, Declared, Trail, refuse_in_transaction
+from .._protocol.trail import Call, Declared, Pause, Trail, refuse_in_transaction
 from .._values import Arguments, Parameters, check_id, decode, describe, digest
+from . import modes
 from .modes import blocking, driver_for, is_blocking, perform, run_on
 from .records import Question, as_question
 
@@ -59,13 +61,14 @@ class Place:
         """Whether this is the first time that this session or step has been entered."""
         return self._trail.record.version == 1
 
-    async def check_settled(self, *, deep: bool = False) -> None:
+    async def check_settled(self, *, deep: bool = False, shared: bool = False) -> None:
         """Raise `InDoubt` if an effect has just failed here and may have happened.
 
         Call it before an error becomes text for a model, whose retry would be a new effect.
-        `deep` looks at all calls under this place, whoever caught their errors.
+        `deep` looks at all calls under this place, whoever caught their errors. It also refuses
+        an effect that is still running, unless the place is `shared` with other work.
         """
-        await perform(steps.check_settled(self._trail, deep=deep), self._scope)
+        await perform(steps.check_settled(self._trail, deep=deep, shared=shared), self._scope)
 
     def _first_slot(self, name: str, key: str) -> str:
         return identity.of_occurrence(self._trail.likeness(STEP, name, _prints(key)), 0)
@@ -176,12 +179,23 @@ class Place:
 
 
 class Session(Place):
-    """A framework's hold on one thread or invocation. One caller has it at a time."""
+    """A framework's hold on one thread or invocation. One caller has it at a time.
+
+    `async with` closes it, and turns a `Pause` into `Paused` if no run or step is around it.
+    """
 
     def __init__(self, driver: Driver, held: steps.Held) -> None:
         super().__init__(scopes.opened(driver.journal, driver.lock, held.trail, None))
         self._held = held
         self._let_go = weakref.finalize(self, journals.let_go, held.trail.record.owner or "")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        await self.close(error)
+        if isinstance(error, Pause) and current_place() is None:
+            raise error.at_boundary() from None
 
     async def close(self, error: BaseException | None = None, *, paused: bool = False) -> None:
         """Let others in. After an error, a `counted` session is opened again by the next try."""
@@ -205,6 +219,35 @@ def current_place() -> Place | None:
     return Place(scope) if scope and scope.trail and not scope.trail.closed else None
 
 
+async def settled(tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Like `call`, from a step's body, for a tool whose result or error a model will read.
+
+    Raises `InDoubt` instead if an effect under that step may have happened, or is running.
+    """
+    place = current_place()
+    assert place is not None
+    try:
+        result = await modes.call(tool, *args, **kwargs)
+    except Exception as error:
+        if not isinstance(error, ResumableError):
+            await place.check_settled(deep=True)
+        raise
+    await place.check_settled(deep=True)  # the tool may have made text of the error itself
+    return result
+
+
+def warn_once(message: str) -> None:
+    """Log a warning, unless this process already has."""
+    if message not in _warned:
+        _warned.add(message)
+        log.warning(message)
+
+
+def ambient_run_id() -> str | None:
+    """The run that the environment names, for work that no `run()` encloses."""
+    return os.environ.get("RESUMABLE_RUN_ID") or None
+
+
 async def open_session(
     name: str, key: str, *, run: str | None = None, counted: bool = False, wait: float = 60
 ) -> Session | None:
@@ -216,13 +259,10 @@ async def open_session(
     """
     place = Place(_unentered(run)) if run is not None else current_place() or _ambient_place()
     if place is None:
-        if name not in _warned:
-            _warned.add(name)
-            log.warning(
-                "%s is running unprotected, because nothing says which piece of work this is. "
-                "Call it inside `with resumable.run(id):`, or set RESUMABLE_RUN_ID.",
-                name,
-            )
+        warn_once(
+            f"{name} is running unprotected, because nothing says which piece of work this is. "
+            "Call it inside `with resumable.run(id):`, or set RESUMABLE_RUN_ID."
+        )
         return None
     call = place._call(SESSION, name, key, counted)
     return await _hold(place, steps.perform(call, partial(steps.hold, wait)))
@@ -262,8 +302,7 @@ def _unentered(run_id: str) -> Scope:
 
 
 def _ambient_place() -> Place | None:
-    run_id = os.environ.get("RESUMABLE_RUN_ID")
-    if not run_id:
+    if (run_id := ambient_run_id()) is None:
         return None
     scope = _unentered(run_id)
     return Place(scope.journal.ambient.setdefault(run_id, scope))

@@ -10,8 +10,6 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
-import threading
-from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -33,7 +31,6 @@ class Kickoff:
 
     def __init__(self, session: seam.Session, tasks: list[Any]) -> None:
         self.session, self.tasks = session, tasks
-        self.lock = threading.Lock()
         self.running: list[concurrent.futures.Future[None]] = []
         self.questions: dict[str, Any] = {}
         self.failed = False
@@ -54,23 +51,12 @@ class Kickoff:
             ended.result() if seam.is_blocking() else await asyncio.wrap_future(ended)
 
 
-class Frame:
-    """A stretch of a kickoff whose steps come in the same order on a replay."""
+class Frame(seam.Frame):
+    """A stretch of a kickoff."""
 
     def __init__(self, kickoff: Kickoff, parent: Frame | None, address: str) -> None:
+        super().__init__(parent, address, kickoff.questions)
         self.kickoff, self.session = kickoff, kickoff.session
-        self.parent, self.address = parent, address
-        self.counts: Counter[str] = Counter()
-        self.stop: ResumableError | None = None  # raised here or further in, even if swallowed
-
-    def next(self, *label: object) -> str:
-        """The address of the next step of this kind."""
-        with self.kickoff.lock:
-            self.counts[repr(label)] += 1
-            return seam.digest(repr((self.address, label, self.counts[repr(label)])))
-
-    def rewind(self, *label: object) -> None:
-        self.counts[repr(label)] -= 1
 
     def child(self, address: str) -> Frame:
         return Frame(self.kickoff, self, address)
@@ -98,15 +84,6 @@ class Frame:
                 raise
         if self.stop is not None:
             raise self.stop
-
-    def halt(self, error: ResumableError) -> None:
-        if isinstance(error, Paused):
-            self.kickoff.questions.update((one.id, one) for one in error.questions)
-        frame: Frame | None = self
-        while frame is not None:
-            if frame.stop is None or isinstance(frame.stop, Paused):  # an error outranks a pause
-                frame.stop = error
-            frame = frame.parent
 
     async def step(self, name: str, body: Body, **codec: Any) -> Any:
         """Run `body` in this frame, as a step. With no `save` and `load` it runs every time, and

@@ -5,7 +5,6 @@ from typing import Any
 
 from crewai.utilities.agent_utils import extract_tool_call_info
 
-from resumable import ResumableError
 from resumable import _seam as seam
 
 from .._values import likeness
@@ -67,18 +66,6 @@ async def _run_once(request: Request, tool: Any, call: Any) -> Any:
         request.error = kept
         raise kept
 
-    async def body() -> Any:
-        place = seam.current_place()
-        assert place is not None
-        try:
-            result = call()
-        except Exception as error:
-            if not isinstance(error, ResumableError):
-                await place.check_settled()
-            raise
-        await place.check_settled()  # the tool may have made text of the error itself
-        return result
-
     def save(result: Any) -> Any:
         return result if seam.is_storable(result) else tool.format_output_for_agent(result)
 
@@ -86,7 +73,7 @@ async def _run_once(request: Request, tool: Any, call: Any) -> Any:
         count_use()
         return result
 
-    uses = tool.current_usage_count
+    uses, body = tool.current_usage_count, partial(seam.settled, call)
     try:
         return await request.child(request.address).step(tool.name, body, save=save, load=load)
     except Exception as error:

@@ -358,7 +358,7 @@ def test_doubt_never_reaches_the_model(native, swallows):
     def risky(amount: int) -> str:
         with contextlib.suppress(Exception if swallows else ()):
             return send(amount)
-        return "Something went wrong. Try again."
+        return fork_point(name="excuse")(lambda: "Something went wrong. Try again.")()
 
     def build(*replies):
         options = {"max_retry_limit": 2, "max_execution_time": 30}

@@ -201,9 +201,11 @@ def test_a_jump_through_an_effect_is_followed_once_and_leaves_doubt(call):
     assert [entry.state for entry in resumable.pending()] == ["in_doubt"]
 
 
-def test_a_tool_may_fall_back_to_another_effect():
+@pytest.mark.parametrize("declared", [(), TimeoutError])
+def test_a_fallback_to_another_effect_does_not_hide_doubt(declared):
     world = World()
-    send, other = timing_out(world), effect(name="other")(lambda: world.do("other"))
+    send = timing_out(world, fail_on=declared)
+    other = effect(name="other")(lambda: world.do("other"))
 
     def pay(to):
         try:
@@ -211,5 +213,12 @@ def test_a_tool_may_fall_back_to_another_effect():
         except TimeoutError:
             return other()
 
-    assert replies(invoke(around(ToolNode([as_tool(pay)])), CHAT)) == ["other"]
-    assert [entry.state for entry in resumable.pending()] == ["in_doubt"]
+    graph = around(ToolNode([as_tool(pay)]))
+    if declared:
+        assert replies(invoke(graph, CHAT)) == ["other"]
+    else:
+        with pytest.raises(resumable.InDoubt) as doubt:
+            invoke(graph, CHAT)
+        resumable.resolve(doubt.value.id, "paid")
+        assert replies(invoke(graph, None)) == ["paid"]
+    assert (world, resumable.pending()) == (["x0", "other"], [])

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.memory import ChatMemoryBuffer, Memory
@@ -252,3 +254,32 @@ def test_a_caught_refusal_reaches_the_model():
 
     calls = [("tries", {})]
     assert ask(agent(tries, calls, calls)) == "refused refused" and acts() == ["charge"] * 2
+
+
+def test_a_custom_tool_may_end_while_the_effect_of_one_beside_it_runs():
+    started, release = asyncio.Event(), asyncio.Event()
+
+    @effect
+    async def slow():
+        started.set()
+        await release.wait()
+        return act("slow")
+
+    class Custom(AsyncBaseTool):
+        metadata, call = FunctionTool.from_defaults(charge).metadata, None
+
+        async def acall(self, order):
+            said = await (slow() if order else started.wait())
+            return ToolOutput(content=str(said), tool_name="charge", raw_input={}, raw_output=said)
+
+    class Both(Workflow):
+        @step
+        async def both(self, ev: StartEvent) -> StopEvent:
+            first = asyncio.create_task(calling.acall_tool(Custom(), {"order": 1}))
+            try:
+                second = await calling.acall_tool(Custom(), {"order": 0})
+            finally:
+                release.set()
+            return StopEvent([(await first).content, second.content])
+
+    assert play(Both()) == ["slow", "True"] and acts() == ["slow"]
