@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
@@ -20,7 +19,7 @@ from resumable import _seam as seam
 from . import _changes as changes
 from ._adapt import is_stream, replaced
 from ._ledger import Address, Ledger, holding
-from ._values import likeness, warn_once
+from ._values import caller, likeness, warn_once
 
 _SETTLING_TICKS, _MOST_STOPPED = 100, 1000
 # How the state and inputs of stopped runs began, for a retry that passes the same objects.
@@ -39,10 +38,9 @@ async def _iterate(stock: Any, graph: Any, options: Any) -> AsyncIterator[Any]:
         graph.name = infer_obj_name(graph, depth=3)
     stock = partial(stock, **options | {"infer_name": False})
     name, state, inputs = graph.name or "graph", options.get("state"), options.get("inputs")
-    place = seam.current_place()
-    caller = place.id if place else os.environ.get("RESUMABLE_RUN_ID"), name, id(state)
+    call = caller(), name, id(state)
     key = likeness(state, inputs)
-    if first := _stopped.pop((*caller, key), None):
+    if first := _stopped.pop((*call, key), None):
         changes.rewind(first)
         key = likeness(state, inputs)
     session = await seam.open_session(name, key, counted=True)
@@ -66,7 +64,7 @@ async def _iterate(stock: Any, graph: Any, options: Any) -> AsyncIterator[Any]:
                 raise ledger.stop
     except BaseException:
         if (left := likeness(state, inputs)) != key:
-            _stopped[*caller, left] = start
+            _stopped[*call, left] = start
             if len(_stopped) > _MOST_STOPPED:
                 del _stopped[next(iter(_stopped))]
         raise

@@ -10,7 +10,8 @@ from resumable import Invalid, Mismatch
 from resumable import _seam as seam
 
 from . import _changes as changes
-from ._values import log, lost_in, pack, unpack, warn_once
+from . import _deps
+from ._values import lost_in, pack, unpack, warn_once
 
 Address = tuple[str, str]
 _DRAIN_SECONDS = 30
@@ -44,13 +45,12 @@ class Ledger:
         self.stop: BaseException | None = None
         self._shot = changes.shoot(roots)
         self._due: dict[int, changes.Change] = {}  # recorded, and not yet made again
-        self._other_deps: set[Any] = set()
+        self._other_deps: list[tuple[Any, ...]] = []
         self._open: dict[Address, list[Any]] = {}
         self._clock = self._entries = self._busy = 0
         self._commits = asyncio.Lock()  # first come, first served: joins keep their order
 
     async def load(self, name: str) -> None:
-        await self._compare_deps(name)
         while not self.session.is_new and (
             entry := await self.session.recorded("order", f"{self._leg}/{self._entries}")
         ):
@@ -70,24 +70,8 @@ class Ledger:
                         "is kept, so a step that starts again may make it twice."
                     )
         self._due = dict(sorted(due.items(), reverse=True))
-
-    async def _compare_deps(self, name: str) -> None:
-        """Deps that do not start as they first did were kept some other way: leave them alone."""
-        if self._roots["deps"] is None:
-            return
-        deps = (self._shot.parts or {})["deps"]
-        now = {key: changes.digest(part) for key, part in (deps.parts or {"": deps}).items()}
-        first = None if self.session.is_new else await self.session.recorded("deps", self._leg)
-        if first is None:
-            await self.session.jot("deps", self._leg, now)
-        elif first != now:
-            self._other_deps = {key for key in first | now if first.get(key) != now.get(key)}
-            log.warning(
-                "%s is continuing earlier work with other deps %s. Finished steps are skipped, and "
-                "what they changed there is not restored. New work needs a new run id.",
-                name,
-                sorted(map(str, self._other_deps)),
-            )
+        deps, done = (self._shot.parts or {})["deps"], list(due.values())
+        self._other_deps = await _deps.compare(self.session, name, self._leg, deps, done)
 
     def catch_up(self, clock: float = float("inf")) -> None:
         if self._due:
@@ -96,13 +80,13 @@ class Ledger:
                     self._redo(self._due.popitem()[1])
 
     def _redo(self, change: changes.Change) -> None:
-        root, *inside = change[1]
-        is_other = inside[0] in self._other_deps if inside else bool(self._other_deps)
+        path = change[1]
+        _deps.note_written(self._shot, path)
         try:
-            if root != "deps" or not is_other:
+            if not any(_deps.overlaps(path, other) for other in self._other_deps):
                 changes.apply(change, self._roots)
         except (Invalid, Mismatch):
-            if root != "deps":
+            if path[0] != "deps":
                 raise
             # Other runs may share the deps, so what they hold need not follow from this one.
             warn_once(f"A replay could not restore a change to {changes.spelled(change[1])}.")
@@ -150,9 +134,11 @@ class Ledger:
     async def _run(self, address: Address, body: Any, live: list[Any]) -> dict[str, Any]:
         self._attribute()
         made = self._open[address] = []
+        around = _deps.STATES.set((*_deps.STATES.get(), self._roots.get("state")))
         try:
             live.append(await self._in_slices(address, body().__await__()))
         finally:
+            _deps.STATES.reset(around)
             self._attribute(address)
             del self._open[address]
         changes.check(address[0], [change for *_, change in made], self._roots)
@@ -190,6 +176,7 @@ class Ledger:
         authors = [author] if author else list(self._open)
         suspects = [list(one) for one in authors] if len(authors) > 1 else []
         for change in changes.between(old, self._shot, []) if authors else ():
+            _deps.note_written(self._shot, change[1])
             self._clock += 1
             for one in authors:
                 self._open[one].append([self._clock, suspects, change])

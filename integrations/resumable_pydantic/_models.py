@@ -15,6 +15,7 @@ from ._runs import Run, run_of
 from ._values import pack, unpack
 
 _MODEL = "model"
+_INERT = ("text", "thinking", "tool-call")  # other parts may tell of what the provider has done
 
 
 def request(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -24,19 +25,33 @@ def request(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if run.ledger.stop:
         raise run.ledger.stop
     if ctx.run_step != run.run_step:
-        run.turn, run.run_step, run.cut_short = run.turn + 1, ctx.run_step, None
+        run.turn, run.run_step = run.turn + 1, ctx.run_step
+        run.reply = run.cut_short = None
     return wrapped(_Recorded(args[0], run), *args[1:], **kwargs)
 
 
-async def has_moved_on(run: Run) -> bool:
-    """Whether the model has already replied to what this turn's tools gave."""
-    return bool(await run.session.recorded(_MODEL, f"{run.turn + 1}/{_MODEL}/0"))
+async def has_replied(session: seam.Session, turn: int) -> bool:
+    return bool(await session.recorded(_MODEL, f"{turn}/{_MODEL}/0"))
+
+
+async def reject_last_reply(run: Run, error: Exception) -> None:
+    """A reply that ended the run as unusable would end every replay. One acted on stands."""
+    if vars(error).setdefault("_resumable_session", run.session.id) != run.session.id:
+        return  # it is about a reply of an agent inside this one
+    if run.reply and not run.acted and all(p.part_kind in _INERT for p in run.reply.parts):
+        run.take_back(_MODEL)
+        await run.session.jot("rejected", run.key(_MODEL), True)
+
+
+async def _skip_rejected(run: Run) -> None:
+    while not run.session.is_new and await run.session.recorded("rejected", run.key(_MODEL)):
+        run.take(_MODEL)
 
 
 async def _reply(run: Run, body: Any) -> Any:
     reply = await run.session.step(_MODEL, run.key(_MODEL), body, save=pack, load=unpack)
     run.take(_MODEL)
-    run.reply = reply
+    run.reply, run.acted = reply, False
     spent = RunUsage(requests=1)
     spent.incr(reply.usage)
     run.spend(spent)
@@ -49,6 +64,7 @@ class _Recorded(wrapt.ObjectProxy):  # type: ignore[type-arg]
         self._self_run = run
 
     async def request(self, *args: Any) -> Any:
+        await _skip_rejected(self._self_run)
         return await _reply(self._self_run, partial(self.__wrapped__.request, *args))
 
     @contextlib.asynccontextmanager
@@ -56,6 +72,7 @@ class _Recorded(wrapt.ObjectProxy):  # type: ignore[type-arg]
         self, messages: Any, settings: Any, parameters: Any, *more: Any
     ) -> AsyncIterator[Any]:
         run = self._self_run
+        await _skip_rejected(run)
         if await run.session.recorded(_MODEL, run.key(_MODEL)):
             yield CompletedStreamedResponse(
                 await _reply(run, None), model_request_parameters=parameters, replay_events=True

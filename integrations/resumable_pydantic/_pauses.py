@@ -13,9 +13,9 @@ from resumable import _seam as seam
 
 from ._questions import APPROVAL, INTERRUPT, RESULT, Slot, as_answer, as_given
 from ._runs import RUNS, Leg, Run, run_of
-from ._values import likeness
+from ._values import current_run, likeness
 
-_NOTE = "pydantic.pause"
+_NOTE, _SHARED = "pydantic.pause", "pydantic.pause.shared"
 
 
 def _asked(run: Run, requests: DeferredToolRequests) -> list[tuple[Slot, Any]]:
@@ -34,6 +34,7 @@ async def resolve(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
     """Use the journal's answers, then ask the agent's own handler for the rest."""
     if (run := run_of(manager.ctx)) is None:
         return await wrapped(*args, **kwargs)
+    run.acted = True
     requests, results = args[0], DeferredToolResults()
     asked = [(slot, call) for slot, call in _asked(run, requests) if slot.kind != INTERRUPT]
     for slot, _ in asked:
@@ -72,12 +73,14 @@ async def finalize(wrapped: Any, processor: Any, args: Any, kwargs: Any) -> Asyn
                 await slot.adopt(question.id)
         else:
             await slot.ask(call, requests.metadata.get(slot.id))
-    run.is_paused = bool(asked)
+    run.asked = [slot for slot, _ in asked]
     if asked and (run.reply or not run.leg.resumed):  # else this leg was found by these notes
         history = run.ctx.state.message_history
         # `run_stream` adds the reply to the history later.
         is_streaming = run.reply and not isinstance(history[-1], ModelResponse)
-        if saved := Saved.of([*history, run.reply] if is_streaming else history):
+        if saved := Saved.of(
+            [*history, run.reply] if is_streaming else history, run.ctx.state.run_id
+        ):
             await saved.note(run.session, run.turn)
 
 
@@ -106,10 +109,12 @@ class Saved(NamedTuple):
 
     calls: list[Any]  # those that have no result yet
     digest: str
-    names: tuple[str, str]
+    names: list[str]  # from the reply's time and run id. They survive an edit.
+    content: str  # survives a UI protocol, which drops those. Other pauses may share it.
+    has_run_id: bool
 
     @classmethod
-    def of(cls, history: list[Any]) -> "Saved | None":
+    def of(cls, history: list[Any], run_id: str | None = None) -> "Saved | None":
         replies = [at for at, message in enumerate(history) if isinstance(message, ModelResponse)]
         if not replies or not (calls := history[replies[-1]].tool_calls):
             return None
@@ -118,16 +123,36 @@ class Saved(NamedTuple):
         ids = [call.tool_call_id for call in calls]
         digest = likeness([[call.tool_name, call.args_as_dict()] for call in calls])
         said = [p.content for m in history[: replies[-1]] for p in m.parts if _is_prompt(p)]
-        # The first name survives an edit. The second survives a UI protocol, which drops times.
-        names = (
-            likeness(ids, history[replies[-1]].timestamp.timestamp()),
-            likeness(ids, digest, said[-1:]),
-        )
-        return cls([call for call in calls if call.tool_call_id not in ended], digest, names)
+        reply = history[replies[-1]]
+        run_id = reply.run_id or run_id
+        names = [likeness(ids, said[-1:], run_id)] if run_id else []
+        if reply.timestamp.microsecond:  # a rounded time may be another pause's too
+            names.append(likeness(ids, reply.timestamp.timestamp()))
+        waiting = [call for call in calls if call.tool_call_id not in ended]
+        return cls(waiting, digest, names, likeness(ids, digest, said[-1:]), bool(run_id))
 
     async def note(self, session: seam.Session, turn: int) -> None:
-        for name in self.names:
-            await seam.put_note(_NOTE, name, [session.id, turn, self.digest], likely_new=True)
+        found = [session.id, turn, self.digest]
+        for name in (*self.names, likeness(self.content, session.run)):
+            await seam.put_note(_NOTE, name, found, likely_new=True)
+        if (await seam.pin(_NOTE, self.content, found))[0] != session.id:
+            await seam.put_note(_SHARED, self.content, True)
+
+    async def _find(self) -> Any:
+        for name in reversed(self.names):
+            if found := await seam.note(_NOTE, name):
+                return found
+        if self.has_run_id:
+            return None
+        if not await seam.note(_SHARED, self.content):
+            return await seam.note(_NOTE, self.content)
+        if found := await seam.note(_NOTE, likeness(self.content, current_run())):
+            return found
+        raise Invalid(
+            "This history fits pauses of several runs: their tool calls have the same ids, and its "
+            "messages have lost their run_id. Resume inside the resumable.run(id) that paused, or "
+            "with the messages as all_messages() gave them."
+        )
 
     async def resume(
         self, name: str, results: DeferredToolResults, prompt: Any
@@ -143,7 +168,7 @@ class Saved(NamedTuple):
             )
             answers = [one for c in self.calls for one in await _answers(session, turn, c, results)]
             try:
-                await _spend(answers)
+                await _spend(session, turn, answers)
             except AlreadyAnswered:
                 await session.close()
                 if not seam.is_forking():
@@ -153,16 +178,17 @@ class Saved(NamedTuple):
                 assert branch is not None
                 session = branch
                 answers = [await _carry_over(trunk, branch, turn, one) for one in answers]
-                await _spend(answers)
+                await _spend(session, turn, answers)
             return await _begin(session, turn, answers, results, prompt), results
         except BaseException:
             await session.close(paused=True)
             raise
 
     async def _hold(self, name: str) -> tuple[seam.Session | None, int]:
-        found = await seam.note(_NOTE, self.names[0]) or await seam.note(_NOTE, self.names[1])
+        found = await self._find()
         if found is None:  # it paused unpatched or unprotected
-            if session := await seam.open_session(name, self.names[1]):
+            key = self.names[0] if self.has_run_id else self.content
+            if session := await seam.open_session(name, key):
                 await self.note(session, 0)
             return session, 0
         id, turn, digest = found
@@ -173,7 +199,7 @@ class Saved(NamedTuple):
                 "it with ToolApproved(override_args=...)."
             )
         for run in list(RUNS.values()):  # we may be inside its `async with`
-            if run.is_paused and run.session.id == id:
+            if run.asked and run.session.id == id:
                 await run.session.close(paused=True)
         return await seam.rejoin_session(id), turn
 
@@ -211,9 +237,11 @@ async def _answers(
     return found
 
 
-async def _spend(answers: list[_Answer]) -> None:
+async def _spend(session: seam.Session, turn: int, answers: list[_Answer]) -> None:
     # Those that can be refused go first, so that a refusal spends nothing.
     for answer in sorted(answers, key=lambda answer: answer.question.state == "waiting"):
+        if answer.question.state == "waiting":  # else a crash would leave it like the journal's
+            await Slot(session, turn, answer.call.tool_call_id, answer.kind).mark_resumed()
         await seam.answer(answer.question.id, answer.value)
 
 
@@ -246,7 +274,7 @@ async def _begin(
         )
     for answer in answers:
         id = answer.call.tool_call_id
-        await session.jot("resumed", Slot(session, turn, id, answer.kind).key, True)
+        await Slot(session, turn, id, answer.kind).mark_resumed()
         leg.resumed.add(id)
         if id in results.calls:
             results.approvals.pop(id, None)

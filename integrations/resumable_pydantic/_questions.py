@@ -45,6 +45,9 @@ class Slot(NamedTuple):
         question = await self.question()
         return question if question and question.state == "done" else None
 
+    async def mark_resumed(self) -> None:
+        await self.session.jot("resumed", self.key, True)
+
     async def is_resumed(self) -> bool:
         """Whether the app has been through this pause, and so expects it in a replay."""
         return bool(await self.session.recorded("resumed", self.key))

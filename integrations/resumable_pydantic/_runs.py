@@ -10,6 +10,7 @@ from pydantic_ai.usage import RunUsage
 from resumable import _seam as seam
 
 from ._ledger import Ledger
+from ._questions import Slot
 
 # For each tool call around the caller: its run's usage, and what has been added to that inside it.
 TALLIES: ContextVar[tuple[tuple[RunUsage, RunUsage], ...]]
@@ -34,7 +35,8 @@ class Run:
         self.interrupts: dict[str, seam.Pause] = {}  # by tool call
         self.reply: Any = None  # the model's latest
         self.cut_short: Any = None  # records a streamed reply that the caller left early
-        self.is_paused = False
+        self.asked: list[Slot] = []  # what the run has ended on
+        self.acted = False  # whether the latest reply has reached a tool or a handler
         self._seen: Counter[str] = Counter()
         self._tallies = [tally for usage, tally in TALLIES.get() if usage is ctx.state.usage]
 

@@ -15,7 +15,7 @@ from resumable import _seam as seam
 
 from . import _pauses
 from ._adapt import replaced
-from ._models import has_moved_on
+from ._models import has_replied
 from ._runs import TALLIES, Run, run_of
 from ._values import likeness, pack, unpack
 
@@ -77,6 +77,7 @@ async def _step(run: Run, name: str, key: str, ctx: Any, body: Any, is_output: b
         if record := run.cut_short:  # what a tool acts on must not change in a replay
             run.cut_short = None
             await record()
+        run.acted = True
         await _repeat_handled_failure(run, name, key)
         try:
             outcome = await ledger.step(name, key, partial(_attempt, run, ctx, body, raised))
@@ -102,7 +103,8 @@ async def _repeat_handled_failure(run: Run, name: str, key: str) -> None:
     """A hook may have told the model of an error. Its reply stands, so the error must too."""
     if not run.session.is_new and (name, key) not in run.ledger.finished:
         failure = await run.session.recorded("failure", key)
-        if failure and await has_moved_on(run) and not await run.session.recorded(name, key):
+        has_moved_on = failure and await has_replied(run.session, run.turn + 1)
+        if has_moved_on and not await run.session.recorded(name, key):
             raise seam.decode_error(failure)
 
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import os
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -27,6 +28,17 @@ _SAID = ("parts", "part_kind", "content", "tool_name", "args", "url", "data", "f
 @functools.cache
 def warn_once(message: str) -> None:
     log.warning(message)
+
+
+def current_run() -> str | None:
+    place = seam.current_place()
+    return place.run if place else os.environ.get("RESUMABLE_RUN_ID")
+
+
+def caller() -> str | None:
+    """The run or step that a call is made in."""
+    place = seam.current_place()
+    return place.id if place else current_run()
 
 
 def text_of(value: Any) -> str | None:

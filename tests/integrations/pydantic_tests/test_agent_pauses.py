@@ -8,8 +8,9 @@ from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.models.function import FunctionModel
 
 import resumable
+from resumable import _seam as seam
 
-from .agents import Script, as_text, counted, play
+from .agents import Down, Script, as_text, counted, play
 
 
 def resume(agent, paused, **answers):
@@ -253,3 +254,21 @@ def test_an_agent_that_cannot_defer_raises_paused():
         play(agent, "refund")
     resumable.answer(paused.value.questions[0].id, "yes")
     assert (play(agent, "refund").output, fired) == ("got yes", ["quote", "yes"])
+
+
+def test_a_replay_still_pauses_if_a_resume_died_just_after_spending_its_answer(monkeypatch):
+    fired, answer = [], seam.answer
+    agent = Script().agent(counted(fired, "pay", requires_approval=True))
+
+    async def answer_and_die(*arguments):
+        await answer(*arguments)
+        raise Down
+
+    def app():
+        paused = play(agent, "pay")
+        return resume(agent, paused, approvals={only_id(paused): True}).output
+
+    with monkeypatch.context() as patched, pytest.raises(Down):
+        patched.setattr(seam, "answer", answer_and_die)
+        app()
+    assert (app(), fired) == ("got pay1", ["pay"])

@@ -60,7 +60,7 @@ def test_a_retry_with_the_same_objects_continues_and_a_new_turn_fires_again(capl
         play(graph, state=state, deps=deps)
     play(graph, state=state, deps=deps)
     assert (fired, state, deps.items) == (["charge"], State(1, ["parcel"]), ["receipt"])
-    assert "other deps ['items']" in caplog.text
+    assert "other deps: deps.items" in caplog.text
     play(graph, state=state, deps=deps)
     assert fired == ["charge"] * 2
 
