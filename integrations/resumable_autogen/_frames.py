@@ -11,12 +11,12 @@ import asyncio
 import contextlib
 import json
 import time
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from resumable import Busy, Mismatch, Paused, ResumableError
+from resumable import Busy, Mismatch, ResumableError
 from resumable import _seam as seam
 
 Body = Callable[[], Coroutine[Any, Any, Any]]
@@ -57,31 +57,17 @@ class Work:
             await next(iter(self.running)).wait()
 
 
-class Frame:
-    """A stretch of AutoGen's code, whose steps come in the same order on a replay."""
+class Frame(seam.Frame):
+    """A stretch of AutoGen's code."""
+
+    spell = staticmethod(json.dumps)
 
     def __init__(self, work: Work, parent: Frame | None, address: str, runner: Any = None) -> None:
-        self.work, self.session = work, work.session
-        self.parent, self.address, self.runner = parent, address, runner
+        super().__init__(parent, address, work.questions)
+        self.work, self.session, self.runner = work, work.session, runner
         self.turn: str = parent.turn if parent else turn_at(work.session, address)
-        self.counts: Counter[tuple[str, ...]] = Counter()
-        self.stop: BaseException | None = None  # raised here or further in, even if swallowed
         # The agents and teams that a replay would run again, each with its state before.
         self.snapshots: list[tuple[Any, Any]] = parent.snapshots if parent else []
-
-    def next(self, *label: str) -> str:
-        """The address of the next step of this kind."""
-        self.counts[label] += 1
-        return seam.digest(json.dumps([self.address, label, self.counts[label]]))
-
-    def halt(self, error: BaseException) -> None:
-        if isinstance(error, Paused):
-            self.work.questions.update((one.id, one) for one in error.questions)
-        frame: Frame | None = self
-        while frame is not None:
-            if frame.stop is None or isinstance(frame.stop, Paused):  # an error outranks a pause
-                frame.stop = error
-            frame = frame.parent
 
     def notice(self, error: BaseException) -> None:
         """Halt if an error is ours. A pause goes on as `Paused`, which AutoGen can pass along."""
@@ -131,17 +117,7 @@ class Step(Frame):
         self.outer_snapshots, self.snapshots = self.snapshots, []
 
     async def once(self, name: str, body: Body, **codec: Any) -> Any:
-        async def settled() -> Any:
-            place = seam.current_place()
-            assert place is not None
-            try:
-                result = await self.run(body)
-            except Exception as error:
-                if not isinstance(error, ResumableError):
-                    await place.check_settled(deep=True)
-                raise
-            await place.check_settled(deep=True)  # its error may have become text by now
-            return result
+        settled = partial(seam.settled, self.run, body)
 
         async def alone() -> Any:
             async with self._alone(name):

@@ -50,13 +50,10 @@ async def perform(request: Request) -> Any:
 
 @contextlib.asynccontextmanager
 async def _holding(session: seam.Session, runner: Any) -> AsyncIterator[None]:
-    try:
+    async with session:
         yield
-    except BaseException as error:
-        await session.close(error)
-        raise
-    position = states.standing(runner).position
-    await session.close(paused=position.session == session.id and await handoffs.is_open(position))
+        now = states.standing(runner).position
+        await session.close(paused=now.session == session.id and await handoffs.is_open(now))
 
 
 async def _once_in_run(request: Request) -> Any:

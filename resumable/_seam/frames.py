@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 
 from .._errors import Paused
 from .._protocol.views import Entry
@@ -16,23 +17,25 @@ class Frame:
     `questions` collects, by id, what the frames of one session are waiting for.
     """
 
+    spell: Callable[[object], str]  # writes a label out, and so is part of every address
+
     def __init__(self, parent: Frame | None, address: str, questions: dict[str, Entry]) -> None:
         self.address = address
         self.stop: BaseException | None = None  # raised here or further in, even if swallowed
-        self._parent, self._questions = parent, questions
+        self.parent, self._questions = parent, questions
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def next(self, *label: object) -> str:
         """The address of the next step of this kind."""
         with self._lock:
-            self._counts[repr(label)] += 1
-            return digest(repr((self.address, label, self._counts[repr(label)])))
+            self._counts[kind := self.spell(label)] += 1
+            return digest(self.spell((self.address, label, self._counts[kind])))
 
     def rewind(self, *label: object) -> None:
         """Give the last address of this kind out again."""
         with self._lock:
-            self._counts[repr(label)] -= 1
+            self._counts[self.spell(label)] -= 1
 
     def halt(self, error: BaseException) -> None:
         """Set `stop` here and in the frames around. An error outranks a pause."""
@@ -42,4 +45,4 @@ class Frame:
         while frame is not None:
             if frame.stop is None or isinstance(frame.stop, Paused):
                 frame.stop = error
-            frame = frame._parent
+            frame = frame.parent

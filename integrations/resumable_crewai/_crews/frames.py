@@ -54,6 +54,8 @@ class Kickoff:
 class Frame(seam.Frame):
     """A stretch of a kickoff."""
 
+    spell = staticmethod(repr)
+
     def __init__(self, kickoff: Kickoff, parent: Frame | None, address: str) -> None:
         super().__init__(parent, address, kickoff.questions)
         self.kickoff, self.session = kickoff, kickoff.session
