@@ -10,7 +10,7 @@ from pydantic_ai import UnexpectedModelBehavior
 from resumable import _seam as seam
 
 from . import _lookalikes, _models, _pauses
-from ._ledger import Ledger, holding
+from ._ledger import Ledger
 from ._runs import RUNS, Leg, Run
 from ._values import caller, likeness
 
@@ -34,7 +34,7 @@ async def iterate(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> AsyncIter
         async with wrapped(*args, **options) as agent_run:
             yield agent_run
         return
-    async with holding(leg.session):
+    async with leg.session:
         if call:
             await _lookalikes.check_no_answer_waits(leg.session, name, call)
             await _lookalikes.check_agent(leg.session, name, agent, options.get("instructions"))

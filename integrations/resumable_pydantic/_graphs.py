@@ -18,8 +18,8 @@ from resumable import _seam as seam
 
 from . import _changes as changes
 from ._adapt import is_stream, replaced
-from ._ledger import Address, Ledger, holding
-from ._values import caller, likeness, warn_once
+from ._ledger import Address, Ledger
+from ._values import caller, likeness
 
 _SETTLING_TICKS, _MOST_STOPPED = 100, 1000
 # How the state and inputs of stopped runs began, for a retry that passes the same objects.
@@ -51,7 +51,7 @@ async def _iterate(stock: Any, graph: Any, options: Any) -> AsyncIterator[Any]:
     start = changes.shoot({"state": state, "inputs": inputs})
     _warn_of_blind_spots(start)
     try:
-        async with holding(session):
+        async with session:
             ledger = Ledger(session, {"state": state, "deps": options.get("deps")}, "", graph.nodes)
             await ledger.load(name)
             async with stock() as run:
@@ -73,7 +73,7 @@ async def _iterate(stock: Any, graph: Any, options: Any) -> AsyncIterator[Any]:
 def _warn_of_blind_spots(start: changes.Shot) -> None:
     for path, part in changes.walk(start, []):
         if path[0] == "state" and part.parts is None:
-            warn_once(
+            seam.warn_once(
                 f"The graph's state holds a {type(part.value).__name__}, which cannot be stored, "
                 "so a replay will not restore changes inside it. Move it to deps, make it a "
                 "dataclass, or use resumable.register() on its type."

@@ -11,22 +11,10 @@ from resumable import _seam as seam
 
 from . import _changes as changes
 from . import _deps
-from ._values import lost_in, pack, unpack, warn_once
+from ._values import lost_in, pack, unpack
 
 Address = tuple[str, str]
 _DRAIN_SECONDS = 30
-
-
-@contextlib.asynccontextmanager
-async def holding(session: seam.Session) -> AsyncIterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        await session.close(error)
-        if isinstance(error, seam.Pause) and seam.current_place() is None:
-            raise error.at_boundary() from None
-        raise
-    await session.close()
 
 
 class Ledger:
@@ -64,7 +52,7 @@ class Ledger:
             for number, suspects, change in saved["changes"]:
                 due[number] = change
                 if not all(tuple(one) in self.finished for one in suspects):
-                    warn_once(
+                    seam.warn_once(
                         f"{name}: {changes.spelled(change[1])} was changed by a thread or task "
                         "of one of several parallel steps, not all of which finished. The change "
                         "is kept, so a step that starts again may make it twice."
@@ -89,7 +77,7 @@ class Ledger:
             if path[0] != "deps":
                 raise
             # Other runs may share the deps, so what they hold need not follow from this one.
-            warn_once(f"A replay could not restore a change to {changes.spelled(change[1])}.")
+            seam.warn_once(f"A replay could not restore a change to {changes.spelled(change[1])}.")
 
     async def step(self, name: str, key: str, body: Callable[[], Awaitable[Any]]) -> Any:
         """Run `body` unless it has returned before."""
@@ -146,7 +134,7 @@ class Ledger:
         output = pack(live[0], shared)
         for packed in (output, *(change[3] for *_, change in made)):
             for kind in lost_in(packed):
-                warn_once(
+                seam.warn_once(
                     f"{address[0]} made a {kind}, which cannot be stored, so this run could not "
                     "be resumed. Pass it in deps, or use resumable.register() on its type."
                 )

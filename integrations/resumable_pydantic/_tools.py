@@ -1,6 +1,5 @@
 """Each tool call is a step, and our errors and pauses never become text for the model."""
 
-import asyncio
 import dataclasses
 from contextvars import ContextVar
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.usage import RunUsage
 
-from resumable import InDoubt, ResumableError, history
+from resumable import ResumableError
 from resumable import _seam as seam
 
 from . import _pauses
@@ -110,13 +109,12 @@ async def _repeat_handled_failure(run: Run, name: str, key: str) -> None:
 
 async def _attempt(run: Run, ctx: Any, body: Any, raised: list[Exception | None]) -> list[Any]:
     """The ways in which a tool answers the model, or hands its call over, are all outcomes."""
-    place, value, error, spent = seam.current_place(), None, None, RunUsage()
-    assert place is not None
+    value, error, spent = None, None, RunUsage()
     steered: list[Any] = []
     tallying = TALLIES.set((*TALLIES.get(), (ctx.usage, spent)))
     steering = _STEERED.set((run, steered))
     try:
-        value = await body()
+        value = await seam.settled(body)
     except ResumableError:
         raise
     except Exception as failure:
@@ -124,25 +122,11 @@ async def _attempt(run: Run, ctx: Any, body: Any, raised: list[Exception | None]
     finally:
         TALLIES.reset(tallying)
         _STEERED.reset(steering)
-    await place.check_settled(deep=True)  # the tool may have made text of an effect's error
-    if isinstance(error, ModelRetry) and isinstance(error.__context__, TimeoutError):
-        await _check_none_running(place)
     is_retry = isinstance(error, ModelRetry) and not ctx.last_attempt
     if error and not (is_retry or isinstance(error, ToolFailed | CallDeferred)):
         raise error
     raised.append(error)
     return [value, error and seam.encode_error(error), spent if spent.requests else None, steered]
-
-
-async def _check_none_running(place: seam.Place) -> None:
-    """A sync tool that has timed out goes on in its thread, and a retry would act beside it."""
-    for entry in await asyncio.to_thread(history, place.run) if place.run else ():
-        if (entry.kind, entry.state) == ("effect", "running"):
-            raise InDoubt(
-                f"A tool timed out while the effect {entry.name} ({entry.id}) was running, so the "
-                "model was not asked to retry. Run again once that effect has ended.",
-                id=entry.id,
-            )
 
 
 def steer(wrapped: Any, ctx: Any, args: Any, kwargs: Any) -> Any:

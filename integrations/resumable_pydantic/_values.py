@@ -2,9 +2,7 @@
 
 import copy
 import dataclasses
-import functools
 import logging
-import os
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -25,14 +23,9 @@ ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _SAID = ("parts", "part_kind", "content", "tool_name", "args", "url", "data", "file_id")
 
 
-@functools.cache
-def warn_once(message: str) -> None:
-    log.warning(message)
-
-
 def current_run() -> str | None:
     place = seam.current_place()
-    return place.run if place else os.environ.get("RESUMABLE_RUN_ID")
+    return place.run if place else seam.ambient_run_id()
 
 
 def caller() -> str | None:
