@@ -145,19 +145,22 @@ def test_nothing_relies_on_a_log_whose_fsync_failed(tmp_path, opened, monkeypatc
 
 
 @posix
-def test_an_interrupted_caller_takes_its_waiting_commit_back():
+def test_an_interrupted_caller_takes_its_waiting_commit_back(request):
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)  # SIGINT may be ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, previous))
     inside, leave = threading.Semaphore(0), threading.Event()
 
     class Slow(MemoryStore):
         def commit(self, writes, *, sync):
             inside.release()
-            leave.wait()
+            leave.wait(30)
             return super().commit(writes, sync=sync)
 
     def interrupt():
         while clerk._jobs.empty():
             leave.wait(0.001)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        leave.wait(0.05)  # until the caller is waiting, and sure to be woken
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
 
     store = Slow()
     clerk = Clerk(store)
