@@ -96,8 +96,9 @@ def _lost_threads() -> str:
     others = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
     if START_METHOD != "fork" or not others:
         return ""
+    pools = dict.fromkeys(name.rstrip("0123456789").rstrip("_-") for name in others)
     return (
-        f" It may be waiting for a thread that a fork does not copy ({', '.join(others):.200}). "
+        f" It may be waiting for a thread that a fork does not copy ({', '.join(pools):.1000}). "
         "If so, sweep in a process that has not run the program or its framework yet."
     )
 
