@@ -16,7 +16,13 @@ def is_packed(packed: Packed) -> bool:
 
 
 async def pack(codec: Codec, memory: Any) -> Packed:
-    return ["memory", codec.pack(memory), codec.pack(await memory.aget_all())]
+    shell = codec.pack(memory)
+    store: Any = getattr(memory, "chat_store", None)
+    if shell[0] == "lost" and type(store).__name__ == "SimpleChatStore":
+        # With pydantic 2.14, LlamaIndex can serialize one only while it is empty.
+        emptied = store.model_copy(update={"store": {}})
+        shell = codec.pack(memory.model_copy(update={"chat_store": emptied}))
+    return ["memory", shell, codec.pack(await memory.aget_all())]
 
 
 async def restore(codec: Codec, packed: Packed, live: Any) -> Any:
