@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from .._errors import Invalid, Paused, ResumableError, Unavailable
 from .._journal import scope
-from .._journal.bridge import Bridge
 from .._journal.driver import drive
 from .._protocol import recovery, runs, views
 from .._protocol.ops import load_known
@@ -99,7 +98,8 @@ class Recovery:
             self._loop().run(outcome)
 
     def _finish(self, job: Record, attempt: runs.Recovering) -> None:
-        from .undo import finish  # most programs never need it
+        from .._journal.bridge import Bridge  # most programs never need these
+        from .undo import finish
 
         with Bridge(runner=self._loop) as driver:
             driver.run(finish(job, attempt))
