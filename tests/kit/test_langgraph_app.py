@@ -21,7 +21,7 @@ def _patched():
     resumable.unpatch("langgraph")
 
 
-def app(ledger, send, ask=types.interrupt):
+def app(ledger, send, ask=types.interrupt, **options):
     def review(state):
         if approved := ask("Refund?"):
             send("refund")
@@ -34,7 +34,9 @@ def app(ledger, send, ask=types.interrupt):
         path = str(ledger.folder / "checkpoints.db")
         with savers.SqliteSaver.from_conn_string(path) as saver, resumable.run("request"):
             graph = builder.compile(checkpointer=saver)
-            return graph.invoke({"approved": False}, {"configurable": {"thread_id": "t"}})
+            return graph.invoke(
+                {"approved": False}, {"configurable": {"thread_id": "t"}}, **options
+            )
 
     return program
 
@@ -48,8 +50,10 @@ def test_a_right_graph_passes(ledger):
 
 
 def test_a_plain_node_that_acts_fails(ledger):
+    # A checkpoint saved in the background could be the first kill to land after the node acted.
+    program = app(ledger, ledger.add, ask=bool, durability="sync")
     with pytest.raises(AssertionError, match="Killed after the body of step review, call 1"):
-        crash_sweep(app(ledger, ledger.add, ask=bool), **ledger.holds("refund"))
+        crash_sweep(program, **ledger.holds("refund"))
 
 
 def test_an_unscripted_pause_fails(ledger):
