@@ -1,5 +1,6 @@
 """Truncated and bit-flipped journals: the recorded outcome or a clear error, and no firing."""
 
+import itertools
 import os
 import random
 import shutil
@@ -13,6 +14,7 @@ from resumable import Corrupt, InDoubt, Paused, Unavailable
 
 pytestmark = posix
 PAGE = 1024
+COPIES = itertools.count()
 TRIALS = 600 if THOROUGH else 60
 
 
@@ -54,14 +56,15 @@ class Trial:
         return [type(one) if isinstance(one, Exception) else one for one in found]
 
     def verdict(self, content, suffix=""):
-        copy = self.folder / "copy"
+        # The last copy's store removes its -wal file whenever it is collected.
+        copy = self.folder / f"copy-{next(COPIES)}"
         shutil.copytree(self.folder / "sound", copy)
         with open(f"{self.place(copy)}{suffix}", "wb") as file:
             file.write(content)
         before = os.path.getsize(self.ledger.path)
         found = self.replay()
         resumable.configure(None)
-        shutil.rmtree(copy)
+        shutil.rmtree(copy, ignore_errors=True)
         if os.path.getsize(self.ledger.path) > before:
             return "fired again"
         changed = {one for one, right in zip(found, self.expected, strict=True) if one != right}
