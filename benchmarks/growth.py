@@ -10,7 +10,7 @@ from typing import Any
 import resumable
 from resumable_conformance._frameworks.providers.stand_in import Reply, StandIn
 
-from . import growth_threads
+from . import growth_agents, growth_threads
 from .harness import PROCESSES
 from .report import TIMES, Report
 
@@ -39,6 +39,7 @@ def run(report: Report) -> None:
             ratio = sizes[10 * usual] / sizes[usual]
             report.check(f"{name}, {layout}: ten times the turns", ratio, TIMES, "≤ 12")
     growth_threads.run(report)
+    growth_agents.run(report)
 
 
 def grow(chat: Chat, turns: int, is_one_run: bool) -> dict[int, int]:

@@ -16,6 +16,7 @@ from typing import Any
 from resumable import ResumableError
 from resumable import _integration as kit
 
+from . import _flows_records as records
 from . import _flows_schema as schema
 from . import _flows_state as states
 from ._flows_questions import Questions
@@ -87,10 +88,11 @@ class Segment:
         """Record where the segment starts from, or go back there."""
         async with self._order_lock:
             if not self.begun:
-                saved = await self.session.recorded("flow state", self.id)
+                saved = await records.recorded(self.session, "flow state", self.id)
                 self.is_new = saved is None and "fork" not in self.plan
                 if saved is None:
-                    await self.session.record("flow state", self.id, states.snapshot(self.flow))
+                    start = states.snapshot(self.flow)
+                    await records.record(self.session, "flow state", self.id, start)
                 else:
                     states.restore(self.flow, saved)
                 self._image = states.image_of(self.flow)
@@ -152,7 +154,7 @@ class Segment:
         if self.is_new:
             return None
         for segment, limit in [(self.id, float("inf")), *self.plan.get("fork", {}).get("from", [])]:
-            saved = await self.session.recorded(name, f"{segment} {address}")
+            saved = await records.recorded(self.session, name, f"{segment} {address}")
             if saved and saved["order"] < limit:
                 return saved
         return None
@@ -198,11 +200,13 @@ class Segment:
     async def _live(
         self, call: Call, name: str, address: str, body: Callable[[], Coroutine[Any, Any, Any]]
     ) -> Any:
-        saved: dict[str, Any] = {}
+        stored: Any = None
+        cancelled: asyncio.CancelledError | None = None
         image: states.Image = {}
         lost: list[str] = []
 
         async def watched() -> Any:
+            nonlocal stored, cancelled
             self.writes.start(call.address)
             try:
                 result = await self._with_inherited_calls(call, key, body)
@@ -210,19 +214,24 @@ class Segment:
             except BaseException:
                 self.writes.stop(call.address)
                 raise
-            state, unfinished = self.writes.end(call.address)
+            state, saved = self.writes.end(call.address)
             image.update(state)
-            saved.update(unfinished)
             saved["set"], saved["deleted"] = self.checked(image, name)
             private = self.flow._turn_recorded_results if states.can_converse(self.flow) else ()
             saved["private"] = any(result is one for one in private)
             saved.update(result=states.keep(result), order=self.recorded)
             lost.extend(states.lost_in({"result": saved["result"], **saved["set"]}))
+            try:
+                stored = await kit.in_parts(self.session, f"{name} {key}", saved)
+            except asyncio.CancelledError as error:  # it has returned, so it must be recorded
+                stored, cancelled = saved, error
             return result
 
         key = f"{self.id} {address}"
-        result = await self.session.step(name, key, watched, save=lambda _: saved)
+        result = await self.session.step(name, key, watched, save=lambda _: stored)
         self._image, self.recorded = image, self.recorded + 1
+        if cancelled:
+            raise cancelled
         kit.warn_unstorable(name, lost)
         return result
 

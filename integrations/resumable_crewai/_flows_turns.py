@@ -15,6 +15,7 @@ from resumable import Invalid, Mismatch
 from resumable import _integration as kit
 
 from . import _flows_pauses as pauses
+from . import _flows_records as records
 from . import _flows_schema as schema
 from . import _flows_state as states
 from ._flows_questions import Questions, current_question
@@ -87,7 +88,7 @@ class Turns:
         With `using`, an answer that still covers its prompt starts the next segment.
         """
         session = self._session
-        while (end := await session.recorded("flow end", segment)) and "question" in end:
+        while (end := await records.recorded(session, "flow end", segment)) and "question" in end:
             asked = end["question"]
             question = await kit.latest_question(asked)
             is_due = question.id == asked and question.state == "done"
@@ -125,8 +126,8 @@ class Turns:
         return branch
 
     async def _branch(self, branch: str, segment: str, plan: dict[str, Any]) -> None:
-        start = await self._session.recorded("flow state", segment)
-        await self._session.record("flow state", branch, start)
+        start = await records.recorded(self._session, "flow state", segment)
+        await records.record(self._session, "flow state", branch, start)
         await self._session.record("flow plan", branch, plan)
 
     async def advance(self, segment_id: str) -> Any:
@@ -193,7 +194,8 @@ class Turns:
                 return result
             end = {"question": call.question, "pause": pauses.save(result)}
         await segment.questions.withdraw("the flow went on without it", but=end.get("question", ""))
-        await self._session.record("flow end", segment.id, {**end, "flow": states.snapshot(flow)})
+        end["flow"] = states.snapshot(flow)
+        await records.record(self._session, "flow end", segment.id, end)
         return result
 
     async def _kickoff(self, segment: Segment) -> Any:
@@ -208,7 +210,7 @@ class Turns:
 
     async def _resume(self, segment: Segment) -> Any:
         flow = self._flow
-        end = await self._session.recorded("flow end", segment.plan["after"])
+        end = await records.recorded(self._session, "flow end", segment.plan["after"])
         context = pauses.load(end["pause"]).context
         if self.loaded_at == segment.id:  # keep what the caller did to the state since loading it
             flow._pending_events = end["flow"]["progress"]["_pending_events"]
@@ -228,9 +230,8 @@ class Turns:
         prompt = pauses.prompt_of(context)
         question = await self._session.ask(context.method_name, segment, prompt, answer=str)
         end = {"question": question.id, "pause": pauses.save(HumanFeedbackPending(context))}
-        await self._session.record(
-            "flow end", segment, {**end, "flow": states.snapshot(self._flow)}
-        )
+        end["flow"] = states.snapshot(self._flow)
+        await records.record(self._session, "flow end", segment, end)
         where = (self._flow._definition.name, self._session.run, segment, "", 0)
         pause = await pauses.remember(context, question.id, *where)
         await pauses.show(context)
@@ -241,7 +242,7 @@ class Turns:
         session, branch = self._session, f"{pause.question} {kit.fingerprint(value)}"
         if await session.recorded("flow plan", branch):
             return branch
-        end = await session.recorded("flow end", pause.segment)
+        end = await records.recorded(session, "flow end", pause.segment)
         if end and end.get("question") == pause.question:
             if not isinstance(value, str):
                 raise Invalid(f"Feedback is text, not {value!r:.80}.")

@@ -14,6 +14,7 @@ from resumable import _integration as kit
 
 from . import _memory, _sessions
 from ._inputs import Inputs, documents_of
+from ._log import Log, Omitted
 from ._values import Codec
 from ._work import current
 
@@ -26,6 +27,10 @@ def _sum(hashes: Any) -> int:
     return sum(int(kit.checksum(one.encode()), 16) for one in hashes)
 
 
+def _has_gaps(messages: list[Any]) -> bool:
+    return any(isinstance(one, Omitted) for one in messages)
+
+
 class Stores:
     def __init__(self, inputs: Inputs, *, is_history_given: bool) -> None:
         # A Context holds a copy of its memory, which only a database of its own outlives.
@@ -34,7 +39,8 @@ class Stores:
             for label, memory in inputs.memories.items()
             if not label.startswith("ctx.store.") or _memory.database_of(memory)
         }
-        self._inputs, self._is_history_given = inputs, is_history_given
+        self._inputs = inputs
+        self._replaced = "memory.history" if is_history_given else None  # by `chat_history=`
         self._documents: dict[str, set[str]] = {}
         self._sums: dict[str, int] = {}
         self._states: dict[str, list[str]] = {}  # since the start
@@ -49,8 +55,11 @@ class Stores:
             self._documents[label] = documents_of(docstore)
             self._sums[label] = _sum(self._documents[label])
             self.found[label] = f"{self._sums[label]:x}"
-        replaced = "memory.history" if self._is_history_given else None
-        return {label: state for label, state in self.found.items() if label != replaced}
+        return {label: state for label, state in self.found.items() if label != self._replaced}
+
+    async def conversations(self) -> list[list[Any]]:
+        memories = self._inputs.memories.items()
+        return [await _memory.messages_of(one) for k, one in memories if k != self._replaced]
 
     async def is_own_write(self, earlier: Any, run: str | None, label: str) -> bool:
         """Whether `earlier` left a store as it is, or the turns that followed it in its run did."""
@@ -116,13 +125,14 @@ class Stores:
     async def extend_as_failed(self, earlier: Any, codec: Codec) -> None:
         """Add what an invocation had added when it failed, where only its failure is replayed."""
         recorded = {}
-        for entry in await _sessions.ticks(earlier) if self._memories else ():
+        for entry in await Log(earlier).entries() if self._memories else ():
             for packed in filter(_memory.is_packed, entry.get("store", {}).values()):
                 if packed[1][0] == "given":
                     recorded[f"{packed[1][1]}.history"] = packed[2]
             recorded |= entry.get("memories", {})
         for label in recorded.keys() & self._memories.keys():
-            await _memory.extend(self._memories[label], codec.unpack(recorded[label]))
+            if not _has_gaps(messages := codec.unpack(recorded[label])):
+                await _memory.extend(self._memories[label], messages)
 
     async def restore_all(self, entries: list[Any]) -> None:
         recorded = {k: v for entry in entries for k, v in entry.get("memories", {}).items()}
@@ -131,12 +141,19 @@ class Stores:
 
     async def restore(self, memory: Any, recorded: list[Any]) -> None:
         """Bring a memory up to its record. Messages that are not the invocation's own stay."""
+        if _has_gaps(recorded):  # a later turn has rewritten it, or it is another memory
+            if self._session.is_reworded:
+                kit.warn(
+                    f"The memory given in run {self._session.run!r} does not begin with the "
+                    "messages that this call first had, so the replay adds nothing to it."
+                )
+            return
         if await _memory.extend(memory, recorded):
             return
         label = next((k for k, one in self._memories.items() if one is memory), None)
         is_local = _memory.database_of(memory) is None
         is_untouched = label is not None and self.found[label] == self._first.get(label)
-        is_asked_for = self._is_history_given and label == "memory.history"
+        is_asked_for = label is not None and label == self._replaced
         # The invocation itself rewrote these very messages, as a summarizing memory does.
         if (is_local and label is None) or (is_untouched and (is_local or is_asked_for)):
             await memory.aset(recorded)

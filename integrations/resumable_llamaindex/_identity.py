@@ -10,6 +10,7 @@ from . import _memory, _sessions
 from ._agents import is_a, is_agent
 from ._given import Stores
 from ._inputs import Inputs
+from ._log import is_conversation
 from ._sessions import Cursor
 from ._values import Codec, call_signature, fields
 
@@ -75,6 +76,15 @@ class Identity:
                 await self.stores.extend_as_failed(self._match, codec)
                 await self.note_replayed(self._match)
             raise
+
+    def stored_memories(self) -> dict[str, Any]:
+        """Those that the Context holds from earlier turns, which a retry brings again."""
+        return {f"ctx.store.{k}": one for k, one in self._stored.items() if _memory.is_memory(one)}
+
+    async def conversations(self) -> list[list[Any]]:
+        """The messages, as they are now, in each place by which a retry is recognised."""
+        lists = filter(is_conversation, (*self._given.values(), *self._stored.values()))
+        return [*lists, *await self.stores.conversations()]
 
     async def _explain(self, earlier: Any, labels: list[str]) -> list[str]:
         labels = await self._differing(earlier, [one for one in labels if one != _CALL])

@@ -20,6 +20,7 @@ from ._answers import Inbox, Sent
 from ._given import Stores
 from ._history import History, asked_again, execution, is_waiting
 from ._identity import Identity, input_of
+from ._log import Log, omitted_error
 from ._pending import Pending
 from ._questions import Directed, waiting
 from ._sessions import Cursor
@@ -33,6 +34,7 @@ _LOOK, _POLL = object(), object()  # ticks of our own, which never reach the red
 
 class Run:
     session: kit.Session
+    log: Log
     store: Store
     history: History
     inbox: Inbox
@@ -153,9 +155,9 @@ class Run:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._has_sent.wait(), workflow._timeout)
             self.session, self._input = await _sessions.rejoin(cursor.session), cursor.input
-            if len(entries := await _sessions.read(self.session)) < cursor.position:
-                raise _sessions.lost(self.session, len(entries))
             await self.stores.read()
+            if len(entries := await self._read_log()) < cursor.position:
+                raise self.log.lost(len(entries))
             self._turn = _turns.Turn(workflow, self.session, self.codec, cursor, memory)
             await self._turn.go_on()
             return await self._resume(entries, start, cursor)
@@ -163,15 +165,22 @@ class Run:
         if (session := await self._identity.open(state, cursor, self.codec)) is None:
             return False
         self.session = session
+        self.codec = Codec(serializer, given | self._identity.stored_memories())
         self._turn = _turns.Turn(workflow, session, self.codec, cursor, memory)
-        if entries := await _sessions.read(session):
+        if entries := await self._read_log():
             await self._turn.go_on()
         else:
             first = {"state": state, "start": self.codec.pack(start), "found": self.stores.found}
-            entries = await self._turn.begin(
-                first, [run.session.id for run in self.enclosing()][1:]
-            )
+            await self.log.begin_with(await self._identity.conversations())
+            around = [run.session.id for run in self.enclosing()][1:]
+            entries = await self._turn.begin(self.log, first, around)
         return await self._resume(entries, start, None)
+
+    async def _read_log(self) -> list[dict[str, Any]]:
+        self.log = Log(self.session)
+        if self.session.is_new:
+            return []
+        return await self.log.read(await self._identity.conversations())
 
     def enclosing(self) -> Iterator["Run"]:
         """This run and those whose steps it is inside, if they are being recorded."""
@@ -195,6 +204,8 @@ class Run:
             self._offer_held()
         runner, history = self._runner, self.history
         if history.result is None:
+            if self.log.is_partial:  # `redo` has reopened it
+                raise omitted_error()
             self._identity.check_restored(self.session)
         else:
             await self._identity.note_replayed(self.session)
@@ -267,12 +278,12 @@ class Run:
         assert branch is not None
         self.session = branch
         moved: dict[str, str] = {}
-        if len(entries := await _sessions.read(branch)) > len(past):
+        if len(entries := await self._read_log()) > len(past):
             return entries
         for step, item, made in progress:
             moved |= await branch.inherit(step, item, parent.id, made)
         for position, entry in enumerate(entries := [*past, {"moved": moved}]):
-            await _sessions.write(branch, position, entry)
+            await self.log.write(position, entry)
         return entries
 
     async def process(self, stock: Any, tick: Any) -> Any:
@@ -340,7 +351,7 @@ class Run:
                 self._check_stored(where[0], entry)
             if is_last:
                 await self._identity.record_writes(self.session)
-            await _sessions.write(self.session, history.position, entry)
+            await self.log.write(history.position, entry)
             history.advance(tick, reduced, entry, streamed)
             if attempt:
                 attempt.streamed.clear()
@@ -351,6 +362,8 @@ class Run:
         if is_last:
             await self._turn.finish()
             await self._pending.withdraw_unused(None)
+            if self.log.has_earlier_messages and not history.questions:  # or a branch needs them
+                await self.log.drop_earlier_messages(await self._identity.conversations())
         elif is_result and where not in unfinished(history.state):
             await self._pending.withdraw_unused(where)
         for add in asked_again(tick, entry):
@@ -384,5 +397,5 @@ class Run:
 
     async def record_store(self) -> None:
         async with self._writing:
-            await _sessions.write(self.session, self.history.position, await self._changes())
+            await self.log.write(self.history.position, await self._changes())
             self.history.position += 1

@@ -1,12 +1,12 @@
-"""An invocation's session, and the log that it has written."""
+"""An invocation's session, and where a saved Context stands in it."""
 
 import secrets
 from typing import Any, NamedTuple
 
-from resumable import Busy, Corrupt
+from resumable import Busy
 from resumable import _integration as kit
 
-_ENTRY, _WANTED = "tick", "llamaindex.wanted"
+_WANTED = "llamaindex.wanted"
 _WAIT = 60
 
 
@@ -52,28 +52,3 @@ async def series(scope: Any, name: str) -> list[Any]:
     while (value := await scope.recorded(name, str(len(values)))) is not None:
         values.append(value)
     return values
-
-
-async def read(session: kit.Session) -> list[dict[str, Any]]:
-    if session.is_new:
-        return []
-    entries = await ticks(session)
-    if await session.recorded(_ENTRY, str(len(entries) + 1)) is not None:
-        raise lost(session, len(entries))
-    return entries
-
-
-async def ticks(scope: Any) -> list[dict[str, Any]]:
-    return await series(scope, _ENTRY)
-
-
-async def write(session: kit.Session, position: int, entry: dict[str, Any]) -> None:
-    await session.put_outcome(_ENTRY, str(position), entry)
-
-
-def lost(session: kit.Session, position: int) -> Corrupt:
-    return Corrupt(
-        f"The workflow in run {session.run!r} has lost tick {position} of its record. Restore "
-        "the journal from a backup.",
-        id=session.id,
-    )

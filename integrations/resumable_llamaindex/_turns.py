@@ -13,6 +13,7 @@ from resumable import _integration as kit
 
 from . import _agents, _memory, _sessions
 from ._history import History
+from ._log import Log
 from ._pending import Pending
 from ._sessions import Cursor
 from ._values import Codec, fields, replaced
@@ -46,7 +47,9 @@ class Turn:
         if self.thread != self._session.id:
             await self._session.guard_thread(self.thread)
 
-    async def begin(self, first: dict[str, Any], enclosing: list[str]) -> list[dict[str, Any]]:
+    async def begin(
+        self, log: Log, first: dict[str, Any], enclosing: list[str]
+    ) -> list[dict[str, Any]]:
         """Start a new invocation's log with `first`, and with what the last turn leaves to it."""
         after, name, entries = self._after, _sessions.name_of(self._workflow), [first]
         left = after.session if after and not after.is_finished else None
@@ -62,7 +65,7 @@ class Turn:
         elif other in abandoned and its_name == name and _agents.is_agent(self._workflow):
             await self._leave_memory(other, first)
         for position, entry in enumerate(entries):
-            await _sessions.write(self._session, position, entry)
+            await log.write(position, entry)
         if self._memory_thread:
             await kit.put_note(_OPEN_TURN, self._memory_thread, [self._session.id, name])
         return entries
@@ -107,7 +110,7 @@ class Turn:
 
     async def _read(self, old: kit.Session) -> tuple[History, Any]:
         """A turn's history. With it, its memory's digest and the tool calls missing from that."""
-        entries = await _sessions.read(old)
+        entries = await Log(old).read()
         history = History.starting(entries[0], self._workflow, self._codec, None)
         events: list[Any] = []
         memory = None
@@ -119,7 +122,7 @@ class Turn:
             for one in getattr(tick, "result", ()):
                 if isinstance(one, results.StepWorkerResult):
                     events.append(one.result)
-        if memory is None or not _agents.is_agent(self._workflow):
+        if memory is None or history.result is not None or not _agents.is_agent(self._workflow):
             return history, [None, self._codec.pack([])]
         messages = _agents.tool_messages(self._workflow, events)
         return history, [_memory.digest_of(memory), self._codec.pack(messages)]

@@ -23,6 +23,7 @@ from .intent import check_journal, is_forking
 from .invocations import Recorded, open_invocation, process_token
 from .modes import as_async, as_sync, blocking, call, is_blocking
 from .outputs import pack_output, unpack_output, unstorable_error, warn_if_lost, warn_unstorable
+from .parts import from_parts, in_parts, replace_metadata
 from .patching import Hook, Integration, attributes, decorated
 from .paths import InFlight, StepPath, Stop
 from .records import (
@@ -39,6 +40,7 @@ from .records import (
 )
 from .recovery import Resumer, as_pause, is_in_workflow, workflow_pause
 from .remote import remote_effect
+from .repeats import Repeats
 from .scopes import (
     Session,
     ambient_run_id,
@@ -69,6 +71,7 @@ __all__ = [
     "Question",
     "Recorded",
     "Recovering",
+    "Repeats",
     "Resumer",
     "Session",
     "StepPath",
@@ -102,9 +105,11 @@ __all__ = [
     "encode",
     "encode_error",
     "fingerprint",
+    "from_parts",
     "held_by",
     "hook_pair",
     "in_callers_run",
+    "in_parts",
     "invocation",
     "is_blocking",
     "is_forking",
@@ -130,6 +135,7 @@ __all__ = [
     "relay",
     "remote_effect",
     "reopen",
+    "replace_metadata",
     "replaced",
     "setting",
     "settled",
