@@ -1,5 +1,5 @@
 -- What format 2 adds to the tables of format-1.sql, and all the functions. Each request is one call
--- of a function: a round trip and a transaction of its own, with no session state.
+-- of a function: a round trip and a transaction of its own. Each relies on `_SETTINGS` in link.py.
 -- The functions replace those of release 0.1.0, so that its workers are told to upgrade.
 
 ALTER TABLE {ns}.entries ADD COLUMN keys bytea NOT NULL DEFAULT '';  -- joined by spaces
@@ -11,36 +11,36 @@ ALTER TABLE {ns}.journal
 CREATE TABLE {ns}.index_entries (key bytea, id bytea, PRIMARY KEY (key, id));
 
 -- Behind a pooler, any request may reach another server than the last one did.
--- `ours` is "format:id". Release 0.1.0 sends the id alone.
+-- `ours` is "format:id". Release 0.1.0 sends the id alone. Returns whether the journal is marked.
 CREATE OR REPLACE FUNCTION {ns}.admit(ours text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    is_marked boolean;
 BEGIN
-    IF pg_is_in_recovery() THEN
+    SELECT marked INTO is_marked FROM {ns}.journal
+    WHERE format::text || ':' || id = ours AND NOT pg_is_in_recovery();
+    IF FOUND THEN
+        RETURN is_marked;
+    ELSIF pg_is_in_recovery() THEN
         RAISE read_only_sql_transaction;
+    ELSIF EXISTS (SELECT FROM {ns}.journal WHERE id IN (ours, split_part(ours, ':', 2))) THEN
+        RAISE 'it has a newer format than this version''s. Upgrade resumable';
     END IF;
-    PERFORM FROM {ns}.journal WHERE format || ':' || id = ours;
-    IF NOT FOUND THEN
-        IF EXISTS (SELECT FROM {ns}.journal WHERE id IN (ours, split_part(ours, ':', 2))) THEN
-            RAISE 'it has a newer format than this version''s. Upgrade resumable';
-        END IF;
-        RAISE undefined_table;
-    END IF;
-    RETURN true;
+    RAISE undefined_table;
 END $$;
 
--- Plans are cached, perhaps while the tables are tiny, so the settings hold them to the indexes.
 CREATE OR REPLACE FUNCTION {ns}.read(ours text, wanted bytea) RETURNS SETOF {ns}.entries
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
+    ignored boolean := {ns}.admit(ours);
 BEGIN
     RETURN QUERY SELECT * FROM {ns}.entries WHERE id = wanted;
 END $$;
 
 CREATE OR REPLACE FUNCTION {ns}.scan(ours text, of_parent bytea, of_flag bytea, after bytea, most bigint)
 RETURNS SETOF {ns}.entries
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_sort = off AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
+    ignored boolean := {ns}.admit(ours);
 BEGIN
     -- With "=" the planner could walk the primary key and filter.
     IF of_flag IS NOT NULL THEN
@@ -57,10 +57,10 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION {ns}.range(ours text, after bytea, before bytea, most bigint)
-RETURNS SETOF {ns}.entries LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off
-SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+RETURNS SETOF {ns}.entries
+LANGUAGE plpgsql SET enable_sort = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
+    ignored boolean := {ns}.admit(ours);
 BEGIN
     RETURN QUERY SELECT id, version, parent, flag, data, keys
     FROM {ns}.index_entries LEFT JOIN {ns}.entries USING (id)
@@ -68,7 +68,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION {ns}.reindex(of_id bytea, old_keys bytea, new_keys bytea) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     one text;
 BEGIN
@@ -84,9 +84,9 @@ END $$;
 -- Gives the mark, the seconds since it was cleared, and each sender's last serial or 0.
 CREATE OR REPLACE FUNCTION {ns}.audit(ours text, senders text[])
 RETURNS TABLE (is_marked boolean, accepted_ago text, serials text)
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
+    ignored boolean := {ns}.admit(ours);
 BEGIN
     RETURN QUERY SELECT marked, extract(epoch FROM clock_timestamp() - accepted)::text,
         array_to_string(ARRAY(
@@ -99,6 +99,7 @@ END $$;
 -- Returns a Verdict: 0 stale, 1 applied, 2 lapsed, 3 predecessor lost, 4 marked, 5 witness lost. A
 -- term or an earlier serial of 0 asks for no check. Advisory locks cover absent rows too. The
 -- caller has put their keys in order, and inverted those to be shared.
+-- PL/pgSQL sets up each expression anew in each transaction, so the usual path has few of them.
 CREATE OR REPLACE FUNCTION {ns}.commit(
     ours text, from_sender text, its_serial bigint, earlier_sender text, earlier_serial bigint,
     by_process text, in_term bigint, sync boolean, locks bigint[],
@@ -106,72 +107,73 @@ CREATE OR REPLACE FUNCTION {ns}.commit(
     texts bytea[][],  -- of each write: id, parent, flag, data, keys
     mark bigint,  -- 0 ignore, 1 heed, 2 set, 3 clear
     witness_senders text[], witness_serials bigint[]
-) RETURNS integer
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
-SET lock_timeout = '10s' AS $$
+) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
-    writes integer := cardinality(versions) / 2;
-    outcome integer := 1;
+    is_marked boolean;
+    refusal integer;  -- the first reason not to apply it
     key bigint;
     stored bigint;
     stored_keys bytea;
-    old_keys bytea[];
-    ignored text;
+    old_keys bytea[];  -- of the writes that change them
+    ignored boolean;
 BEGIN
+    FOREACH key IN ARRAY locks LOOP
+        ignored := CASE WHEN key < 0 THEN pg_advisory_xact_lock_shared(~key)
+            ELSE pg_advisory_xact_lock(key) END IS NULL;
+    END LOOP;
+    is_marked := {ns}.admit(ours);
     FOR i IN 1 .. cardinality(witness_senders) LOOP
         PERFORM FROM {ns}.receipts WHERE sender = witness_senders[i] AND serial >= witness_serials[i];
         IF NOT FOUND THEN
             RETURN 5;
         END IF;
     END LOOP;
-    FOREACH key IN ARRAY locks LOOP
-        ignored := CASE WHEN key < 0 THEN pg_advisory_xact_lock_shared(~key)
-            ELSE pg_advisory_xact_lock(key) END;
-    END LOOP;
-    IF earlier_serial <> 0 THEN
-        PERFORM FROM {ns}.receipts WHERE sender = earlier_sender
-            AND (serial > earlier_serial OR serial = earlier_serial AND verdict = 1);
-        IF NOT FOUND THEN
-            outcome := 3;
+    <<checks>> BEGIN
+        IF earlier_serial <> 0 THEN
+            PERFORM FROM {ns}.receipts WHERE sender = earlier_sender
+                AND (serial > earlier_serial OR serial = earlier_serial AND verdict = 1);
+            IF NOT FOUND THEN
+                refusal := 3;
+                EXIT checks;
+            END IF;
         END IF;
-    END IF;
-    FOR i IN 1 .. writes LOOP
-        EXIT WHEN outcome <> 1;
-        SELECT version, keys INTO stored, stored_keys FROM {ns}.entries WHERE id = texts[i][1];
-        old_keys[i] := coalesce(stored_keys, '');
-        IF coalesce(stored, 0) <> versions[i][1] THEN
-            outcome := 0;
+        FOR i IN 1 .. cardinality(versions) / 2 LOOP
+            SELECT version, keys INTO stored, stored_keys FROM {ns}.entries WHERE id = texts[i][1];
+            IF coalesce(stored, 0) <> versions[i][1] THEN
+                refusal := 0;
+                EXIT checks;
+            ELSIF coalesce(stored_keys, '') <> texts[i][5] THEN
+                old_keys[i] := coalesce(stored_keys, '');
+            END IF;
+        END LOOP;
+        IF is_marked AND mark = 1 THEN  -- after the versions, so that a finished effect replays
+            refusal := 4;
+        ELSIF in_term <> 0 THEN
+            PERFORM FROM {ns}.leases WHERE process = by_process AND term = in_term
+                AND NOT lapsed AND expires > clock_timestamp();
+            IF NOT FOUND THEN
+                refusal := 2;
+            END IF;
         END IF;
-    END LOOP;
-    IF outcome = 1 AND mark = 1 THEN  -- after the versions, so that a finished effect replays
-        PERFORM FROM {ns}.journal WHERE marked;
-        IF FOUND THEN
-            outcome := 4;
-        END IF;
-    END IF;
-    IF outcome = 1 AND in_term <> 0 THEN
-        PERFORM FROM {ns}.leases WHERE process = by_process AND term = in_term
-            AND NOT lapsed AND expires > clock_timestamp();
-        IF NOT FOUND THEN
-            outcome := 2;
-        END IF;
-    END IF;
+    END checks;
 
     -- This waits for another try of the same batch that is still under way.
-    INSERT INTO {ns}.receipts AS last VALUES (from_sender, its_serial, outcome, now())
-    ON CONFLICT (sender) DO UPDATE SET serial = its_serial, verdict = outcome, used = now()
-    WHERE last.serial < its_serial;
+    INSERT INTO {ns}.receipts AS last VALUES (from_sender, its_serial, coalesce(refusal, 1), now())
+    ON CONFLICT (sender) DO UPDATE
+    SET serial = excluded.serial, verdict = excluded.verdict, used = excluded.used
+    WHERE last.serial < excluded.serial;
     IF NOT FOUND THEN
         UPDATE {ns}.receipts SET used = now() WHERE sender = from_sender AND serial = its_serial
-        RETURNING verdict INTO outcome;
-    ELSIF outcome = 1 THEN
-        IF mark = 2 THEN
-            UPDATE {ns}.journal SET marked = true;
-        ELSIF mark = 3 THEN
-            UPDATE {ns}.journal SET marked = false, accepted = clock_timestamp();
+        RETURNING nullif(verdict, 1) INTO refusal;
+        IF NOT FOUND THEN
+            refusal := 0;  -- its sender has moved on
         END IF;
-        FOR i IN 1 .. writes LOOP
+    ELSIF refusal IS NULL THEN
+        IF mark > 1 THEN
+            UPDATE {ns}.journal SET marked = mark = 2,
+                accepted = CASE WHEN mark = 3 THEN clock_timestamp() ELSE accepted END;
+        END IF;
+        FOR i IN 1 .. cardinality(versions) / 2 LOOP
             CONTINUE WHEN versions[i][2] = 0;
             IF versions[i][1] = 0 THEN
                 INSERT INTO {ns}.entries
@@ -184,26 +186,26 @@ BEGIN
                     keys = texts[i][5]
                 WHERE id = texts[i][1];
             END IF;
-            IF texts[i][5] <> old_keys[i] THEN
+            IF old_keys[i] IS NOT NULL THEN
                 PERFORM {ns}.reindex(texts[i][1], old_keys[i], texts[i][5]);
             END IF;
         END LOOP;
     END IF;
 
-    IF NOT sync OR outcome <> 1 THEN
-        ignored := set_config('synchronous_commit', 'off', true);
-    ELSIF current_setting('synchronous_commit') = 'off' THEN
-        ignored := set_config('synchronous_commit', 'on', true);
-    END IF;
-    RETURN coalesce(outcome, 0);
+    ignored := CASE
+        WHEN NOT sync OR refusal IS NOT NULL THEN set_config('synchronous_commit', 'off', true)
+        WHEN current_setting('synchronous_commit') = 'off'
+        THEN set_config('synchronous_commit', 'on', true)
+    END IS NULL;
+    RETURN coalesce(refusal, 1);
 END $$;
 
 -- A renewal is synced: if a crash took it back, a process would trust a lease it no longer has.
 CREATE OR REPLACE FUNCTION {ns}.renew(
     ours text, of_process text, its_term bigint, seconds float8, its_note text, first boolean
-) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
+    ignored boolean := {ns}.admit(ours);
     span interval := make_interval(secs => seconds);
     forgotten timestamptz := now() - make_interval(secs => {retention});
 BEGIN
@@ -226,9 +228,9 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION {ns}.lease(ours text, of_process text) RETURNS SETOF {ns}.leases
-LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
-    admitted boolean := {ns}.admit(ours);
+    ignored boolean := {ns}.admit(ours);
 BEGIN
     UPDATE {ns}.leases SET lapsed = true
     WHERE process = of_process AND NOT lapsed AND expires <= clock_timestamp();

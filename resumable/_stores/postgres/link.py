@@ -1,7 +1,6 @@
 """A journal's requests to PostgreSQL. The tables, and the functions that it calls, are in *.sql."""
 
 import os
-import struct
 import zlib
 from collections.abc import Callable, Sequence
 from importlib import resources
@@ -22,13 +21,11 @@ from ..._format.rows import Row, Write
 from ..address import Address
 from ..remote.server import ACCEPT, GONE, REPLICA, Link, findings, raw
 from ..upgrade import FORMAT
+from .binary import BYTEA, FALSE, TEXT, TRUE, bigint, bigints, float8, strings
 from .connection import Connection, Failed
 
-_BYTEA, _BIGINT, _TEXT = 17, 20, 25  # type ids
-_number = struct.Struct("!q").pack
-_array_header = struct.Struct("!3i").pack  # dimensions, has nulls, type
-_dimension = struct.Struct("!2i").pack  # length, first index
 _MOST_LOCKS = 32  # a larger batch locks the whole journal, since the server's lock table is small
+_VERDICTS = {verdict.to_bytes(4): verdict for verdict in Verdict}
 _NO_ROW = Row("", 0, "", "", "")
 _REFUSALS = {"25006": REPLICA, "3F000": GONE, "42P01": GONE, "42883": GONE}  # by SQLSTATE
 # Connection, prepared statement gone, rollback, too many clients, lock, shutdown.
@@ -38,16 +35,28 @@ _NO_FSYNC = (
     "keeps commits safe without that setting, trust_server=true is the right choice"
 )
 
-# Only a warning tells that the wait for a standby was cancelled, and a setting can hide it.
-_WITH_WARNINGS = "FROM set_config('client_min_messages', 'warning', true)"
-_READ = "SELECT id, version::text, parent, flag, data, {keys} FROM {ns}.read($1, $2)"
-_SCAN = "SELECT id, version::text, parent, flag, data, {keys} FROM {ns}.scan($1, $2, $3, $4, $5)"
-_RANGE = "SELECT id, version::text, parent, flag, data, keys FROM {ns}.range($1, $2, $3, $4)"
-_COMMIT = "SELECT {ns}.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) {warn}"
-_COMMIT_IN_FORMAT_1 = "SELECT {ns}.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) {warn}"
-_AUDIT = "SELECT is_marked, accepted_ago, serials FROM {ns}.audit($1, $2)"
-_RENEW = "SELECT {ns}.renew($1, $2, $3, $4, $5, $6) {warn}"
-_LEASE = "SELECT term, lapsed, note FROM {ns}.lease($1, $2)"
+# What the functions need. SET clauses of their own would be applied and undone in every call.
+_SETTINGS = {
+    "client_min_messages": "warning",  # only a warning tells that a standby was not waited for
+    "lock_timeout": "10s",
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",  # a plan may be cached while the tables are tiny
+    "jit": "off",
+}
+_SET = ", ".join(f"set_config('{name}', '{value}', {{local}})" for name, value in _SETTINGS.items())
+_SET_FOR_SESSION = f"SELECT {_SET.format(local='false')}"
+# This is $1, and as an argument it is evaluated before the function starts.
+_OURS_AFTER_SETTING = f"(ARRAY[$1, {_SET.format(local='true')}])[1]"
+
+_ROWS = "SELECT id, version::text, parent, flag, data, {keys} FROM "
+_READ = _ROWS + "{ns}.read({ours}, $2)"
+_SCAN = _ROWS + "{ns}.scan({ours}, $2, $3, $4, $5)"
+_RANGE = _ROWS + "{ns}.range({ours}, $2, $3, $4)"
+_COMMIT = "SELECT {ns}.commit({ours}, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+_COMMIT_IN_FORMAT_1 = "SELECT {ns}.commit({ours}, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
+_AUDIT = "SELECT is_marked, accepted_ago, serials FROM {ns}.audit({ours}, $2)"
+_RENEW = "SELECT {ns}.renew({ours}, $2, $3, $4, $5, $6)"
+_LEASE = "SELECT term, lapsed, note FROM {ns}.lease({ours}, $2)"
 _INSPECT = """
 SELECT extract(epoch FROM clock_timestamp())::text, pg_is_in_recovery()::text,
     current_setting('fsync'), current_setting('transaction_isolation'), pg_backend_pid()::text
@@ -98,7 +107,7 @@ class PostgresLink(Link):
         self._schema = f'"{address.namespace}"'
         self._journal_lock = zlib.crc32(raw(address.namespace)) << 31
         self._is_direct = False
-        self._prepared: dict[str, bytes] = {}  # statement -> name
+        self._prepared: dict[tuple[str, int], bytes] = {}  # statement and format -> name
         self._connection = Connection(address, timeout)
         self._pq = self._connection.pq
 
@@ -172,8 +181,7 @@ class PostgresLink(Link):
         ids, joined = list(map(raw, keys)), [raw(" ".join(some)) for some in keys.values()]
         for start in range(0, len(ids), _KEYS_AT_ONCE):
             pages = (column[start : start + _KEYS_AT_ONCE] for column in (ids, joined))
-            arrays = [_array(_BYTEA, (len(page),), page) for page in pages]
-            self._query(_SET_KEYS.format(ns=self._schema), *arrays)
+            self._query(_SET_KEYS.format(ns=self._schema), *(strings(BYTEA, one) for one in pages))
 
     def read(self, id: str) -> Row | None:
         found = self._call(_READ, raw(id))
@@ -181,50 +189,46 @@ class PostgresLink(Link):
 
     def scan(self, parent: str | None, flag: str | None, after: str, limit: int) -> list[Row]:
         filters = [None if one is None else raw(one) for one in (parent, flag)]
-        found = self._call(_SCAN, *filters, raw(after), _number(limit))
+        found = self._call(_SCAN, *filters, raw(after), bigint(limit))
         return [self._row_from(*fields) for fields in found]
 
     def range(self, after: str, before: str, limit: int) -> list[Row]:
-        found = self._call(_RANGE, raw(after), raw(before), _number(limit))
+        found = self._call(_RANGE, raw(after), raw(before), bigint(limit))
         return [self._row_from(*fields) for fields in found]
 
     def commit(self, batch: Batch) -> Verdict:
-        versions: list[bytes] = []
+        sender, serial, writes, term, sync, after, mark, witnesses = batch
+        versions: list[int] = []
         texts: list[bytes] = []
-        for id, expected, row, _ in batch.writes:
+        for id, expected, row, _ in writes:
             _, version, parent, flag, data, keys = row or _NO_ROW
-            versions += _number(expected), _number(version)
+            versions += expected, version
             texts += raw(id), raw(parent), raw(flag), raw(data), raw(" ".join(keys))
-        locks = list(map(_number, self._locks(batch.writes)))
-        earlier_sender, earlier_serial = batch.after or ("", 0)
-        process, term = batch.term or ("", 0)
-        serials = [_number(serial) for _, serial in batch.witnesses]
-        about_losses = [
-            _number(batch.mark),
-            _senders(batch.witnesses),
-            _array(_BIGINT, (len(serials),), serials),
-        ]
-        [(verdict,)] = self._call(
-            _COMMIT if self.format == FORMAT else _COMMIT_IN_FORMAT_1,
-            batch.sender.encode(),
-            _number(batch.serial),
+        earlier_sender, earlier_serial = after or ("", 0)
+        process, term_number = term or ("", 0)
+        arguments = [
+            sender.encode(),
+            bigint(serial),
             earlier_sender.encode(),
-            _number(earlier_serial),
+            bigint(earlier_serial),
             process.encode(),
-            _number(term),
-            _boolean(batch.sync),
-            _array(_BIGINT, (len(locks),), locks),
-            _array(_BIGINT, (len(batch.writes), 2), versions),
-            _array(_BYTEA, (len(batch.writes), 5), texts),
-            *(about_losses if self.format == FORMAT else ()),
-        )
-        return Verdict(int.from_bytes(verdict))
+            bigint(term_number),
+            TRUE if sync else FALSE,
+            bigints(self._locks(writes)),
+            bigints(versions, columns=2),
+            strings(BYTEA, texts, columns=5),
+        ]
+        if self.format == FORMAT:
+            arguments += bigint(mark), _senders(witnesses), bigints([one[1] for one in witnesses])
+        statement = _COMMIT if self.format == FORMAT else _COMMIT_IN_FORMAT_1
+        [(verdict,)] = self._call(statement, *arguments)
+        return _VERDICTS[verdict]
 
     def audit(self, witnesses: Sequence[Witness]) -> Findings:
         if self.format < FORMAT:
             return Findings()
         [(marked, accepted_ago, serials)] = self._call(_AUDIT, _senders(witnesses))
-        return findings(witnesses, serials.split(), marked == b"\1", accepted_ago)
+        return findings(witnesses, serials.split(), marked == TRUE, accepted_ago)
 
     def _locks(self, writes: Sequence[Write]) -> list[int]:
         """The keys to lock in order, inverted where shared. The whole journal's is the lowest."""
@@ -241,16 +245,16 @@ class PostgresLink(Link):
         granted = self._call(
             _RENEW,
             term.process.encode(),
-            _number(term.number),
-            struct.pack("!d", seconds),
+            bigint(term.number),
+            float8(seconds),
             note.encode(),
-            _boolean(first),
+            TRUE if first else FALSE,
         )
-        return granted == [[_boolean(True)]]
+        return granted == [[TRUE]]
 
     def lease(self, process: str) -> LeaseRecord | None:
         for term, lapsed, note in self._call(_LEASE, process.encode()):
-            return LeaseRecord(int.from_bytes(term), lapsed == _boolean(False), note.decode())
+            return LeaseRecord(int.from_bytes(term), lapsed == FALSE, note.decode())
         return None
 
     def release(self, process: str) -> None:
@@ -261,19 +265,25 @@ class PostgresLink(Link):
 
     def _call(self, statement: str, *arguments: bytes | None) -> list[list[Any]]:
         """Call a function of format-2.sql, with a prepared statement if the session is ours."""
-        ours, keys = f"{self.format}:{self.journal}", "keys"
-        if self.format == 1:
-            ours, keys = self.journal, "''::bytea"
-        statement = statement.format(ns=self._schema, keys=keys, warn=_WITH_WARNINGS)
+        ours = self.journal if self.format == 1 else f"{self.format}:{self.journal}"
         values = [raw(ours), *arguments]
         if not self._is_direct:
-            return self._query(statement, *values)
-        name = self._prepared.get(statement)
-        if name is None:
-            name = os.urandom(8).hex().encode()
-            self._exchange(self._pq.send_prepare, name, raw(statement))
-            self._prepared[statement] = name
+            return self._query(self._filled(statement, _OURS_AFTER_SETTING), *values)
+        name = self._prepared.get((statement, self.format)) or self._prepare(statement)
         return self._exchange(self._pq.send_query_prepared, name, values, [1] * len(values), 1)
+
+    def _prepare(self, statement: str) -> bytes:
+        """A session that lost the settings would lack the statement too, so its call would fail."""
+        if not self._prepared:
+            self._query(_SET_FOR_SESSION)
+        name = os.urandom(8).hex().encode()
+        self._exchange(self._pq.send_prepare, name, raw(self._filled(statement, "$1")))
+        self._prepared[statement, self.format] = name
+        return name
+
+    def _filled(self, statement: str, ours: str) -> str:
+        keys = "''::bytea" if self.format == 1 else "keys"
+        return statement.format(ns=self._schema, ours=ours, keys=keys)
 
     def _query(self, statement: str, *values: bytes | None) -> list[list[Any]]:
         request = raw(statement), list(values), None, [1] * len(values), 1
@@ -291,19 +301,5 @@ class PostgresLink(Link):
             raise Refused(known or advice) from None
 
 
-def _boolean(value: bool) -> bytes:
-    return b"\1" if value else b"\0"
-
-
 def _senders(witnesses: Sequence[Witness]) -> bytes:
-    return _array(_TEXT, (len(witnesses),), [sender.encode() for sender, _ in witnesses])
-
-
-def _array(type: int, shape: tuple[int, ...], items: list[bytes]) -> bytes:
-    """An array in PostgreSQL's binary form, from its items row by row."""
-    parts = [_array_header(len(shape), 0, type)]
-    for length in shape:
-        parts.append(_dimension(length, 1))
-    for item in items:
-        parts += len(item).to_bytes(4), item
-    return b"".join(parts)
+    return strings(TEXT, [sender.encode() for sender, _ in witnesses])
