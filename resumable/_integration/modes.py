@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from .._engine.ops import Steps
 from .._runtime import journal
+from .._runtime.async_driver import AsyncDriver
 from .._runtime.driver import Driver
 from .._runtime.scope import Scope, here, running_loop
 
@@ -78,15 +79,11 @@ async def locate_journal() -> None:
 
 
 def driver_for(scope: Scope | None = None) -> Driver:
-    if is_blocking():
-        return Driver(scope=scope)
-    from .._runtime.async_driver import AsyncDriver
-
-    return AsyncDriver(scope=scope)
+    return Driver(scope=scope) if is_blocking() else AsyncDriver(scope=scope)
 
 
 async def run_on(driver: Driver, steps: Steps[T]) -> T:
-    return driver.run(steps) if is_blocking() else await driver.run_async(steps)  # type: ignore[attr-defined]
+    return await driver.run_async(steps) if isinstance(driver, AsyncDriver) else driver.run(steps)
 
 
 async def perform(steps: Steps[T], scope: Scope | None = None) -> T:

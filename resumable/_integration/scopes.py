@@ -68,19 +68,19 @@ class Session(StepScope):
             return self._call(Step, name, key, False), value
 
         run = partial(choices.run, finish=partial(noted_steps.record_result, make_note))
-        return await self._perform_body(run, name, key, body)
+        return await self._perform(self._call(Step, name, key, False, body), run)
 
     async def noted_attempt(
         self, name: str, key: str, body: Callable[[], Coroutine[Any, Any, Any]], *, passive: bool
     ) -> None:
         """Like `attempt`, but if `body` returns, the step ends with the next `put_outcome`."""
         attempt = partial(steps.attempt, unsaved=self._unsaved)
-        await self._perform_body(attempt, name, key, body, passive)
+        await self._perform(self._call(Step, name, key, False, body, passive), attempt)
 
     async def put_outcome(self, name: str, key: str, value: Any) -> None:
         """Like `put_metadata`. Its commit also ends each `noted_attempt` that has returned."""
         keep = partial(noted_steps.record_note, self._unsaved, value)
-        await perform(steps.perform(self._call(Step, name, key, False), keep), self._scope)
+        await self._perform(self._call(Step, name, key, False), keep)
 
     @property
     def times_pruned(self) -> int:
@@ -93,7 +93,7 @@ class Session(StepScope):
         """Like `put_metadata`. While `prune` keeps this, it keeps the part with that id too."""
         call = self._call(_entries.Step, name, key, False)
         keep = partial(sessions.put_part, value, builds_on)
-        await perform(steps.perform(call, keep), self._scope)
+        await self._perform(call, keep)
 
     async def rely_on(self, id: str) -> None:
         """While `prune` keeps this, it keeps another session, or a step there and all after it."""

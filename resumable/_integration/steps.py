@@ -120,13 +120,23 @@ class StepScope:
         self._context.check_effect = check
 
     def _call(
-        self, kind: type[CallRecord], name: str, key: str, counted: bool, body: Any = None
+        self,
+        kind: type[CallRecord],
+        name: str,
+        key: str,
+        counted: bool,
+        body: Callable[[], Coroutine[Any, Any, Any]] | None = None,
+        passive: bool = False,
     ) -> Call:
-        declared = Declared(kind, name, body, _NO_PARAMETERS)
+        function: Any = (lambda: blocking(body())) if body and is_blocking() else body
+        declared = Declared(kind, name, function, _NO_PARAMETERS)
         arguments = Arguments(_fingerprints(key), "", {}, (), {})
         call = Call(declared, (), {}, arguments, self._context, self._scope.lane)
-        call.addressed, call.is_counted = True, counted
+        call.addressed, call.is_counted, call.is_passive = True, counted, passive
         return call
+
+    def _perform(self, call: Call, procedure: Procedure) -> Coroutine[Any, Any, Any]:
+        return perform(steps.perform(call, procedure), self._scope)
 
     async def step(
         self,
@@ -155,11 +165,9 @@ class StepScope:
                 raise _RejectedError(live[0])
             return save(live[0])
 
-        function = (lambda: blocking(saved())) if is_blocking() else saved
-        call = self._call(Step, name, key, counted, function)
-        call.is_passive = passive
+        call = self._call(Step, name, key, counted, saved, passive)
         try:
-            stored = await perform(steps.perform(call, choices.run), self._scope)
+            stored = await self._perform(call, choices.run)
         except _RejectedError as rejected:
             return rejected.args[0]  # type: ignore[no-any-return]
         return live[0] if live and not call.was_replayed else load(stored)
@@ -183,17 +191,14 @@ class StepScope:
         async def follow() -> Any:
             return then and await then()
 
-        function = (lambda: blocking(follow())) if is_blocking() else follow
-        call = self._call(Step, name, key, False, then and function)
-        call.is_passive = passive
-        keep = partial(steps.record, Step, value, likely_new)
-        return await perform(steps.perform(call, keep), self._scope)
+        call = self._call(Step, name, key, False, follow if then else None, passive)
+        return await self._perform(call, partial(steps.record, Step, value, likely_new))
 
     async def put_metadata(self, name: str, key: str, value: Any) -> None:
         """Like `record`, for bookkeeping that is no step of the user's. `recorded` reads it."""
         call = self._call(Step, name, key, False)
         keep = partial(steps.record, Note, value, True)
-        await perform(steps.perform(call, keep), self._scope)
+        await self._perform(call, keep)
 
     async def pin_metadata(self, name: str, key: str, value: Any) -> Any:
         """Like `put_metadata`, and returns the value that stands, which may be an earlier one."""
@@ -212,20 +217,8 @@ class StepScope:
 
         Decorated calls inside it belong to the step at this address, and so are replayed.
         """
-        return await self._perform_body(steps.attempt, name, key, body, passive)
-
-    async def _perform_body(
-        self,
-        procedure: Procedure,
-        name: str,
-        key: str,
-        body: Callable[[], Coroutine[Any, Any, T]],
-        passive: bool = False,
-    ) -> T:
-        function = (lambda: blocking(body())) if is_blocking() else body
-        call = self._call(Step, name, key, False, function)
-        call.is_passive = passive
-        result: T = await perform(steps.perform(call, procedure), self._scope)
+        call = self._call(Step, name, key, False, body, passive)
+        result: T = await self._perform(call, steps.attempt)
         return result
 
     async def progress(self, name: str, key: str) -> steps.Progress:
@@ -244,7 +237,7 @@ class StepScope:
         """
         inherit = partial(steps.inherit, source, moment)
         call = self._call(Step, name, key, False)
-        moved: dict[str, str] = await perform(steps.perform(call, inherit), self._scope)
+        moved: dict[str, str] = await self._perform(call, inherit)
         return moved
 
     async def recorded(self, name: str, key: str, default: Any = None) -> Any:
@@ -260,7 +253,7 @@ class StepScope:
         """Show one of the framework's own pauses in `pending()`, or return it as it stands."""
         call = self._call(_entries.Question, name, key, counted)
         ask = partial(approvals.ask, prompt, describe(answer))
-        return as_question(await perform(steps.perform(call, ask), self._scope))
+        return as_question(await self._perform(call, ask))
 
     async def confirm(
         self, id: str, prompt: Any, *, step_input: Any = None, edited: bool = False
