@@ -79,8 +79,13 @@ def test_a_cut_commit_is_not_mistaken_for_a_rivals_identical_one(url, proxy, ope
 
 
 @pytest.mark.parametrize("server", ["postgresql"], indirect=True)
-def test_a_commit_is_settled_while_its_first_try_is_still_on_the_server(server, url, proxy, opened):
+@pytest.mark.parametrize("has_receipt", [False, True])
+def test_a_commit_is_settled_while_its_first_try_is_still_on_the_server(
+    server, url, proxy, opened, has_receipt
+):
     store = opened(proxy.url)
+    if has_receipt:
+        put(store, "first")
     waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
     with admin(server) as db, ThreadPoolExecutor(1) as pool:
         with db.transaction():
@@ -196,6 +201,38 @@ def test_statements_are_prepared_only_in_a_session_of_our_own(server, url, opene
     put(store, "a")
     assert store._server.ask(prepared) is isinstance(server, servers.Postgres)
     assert store._server.ask(forget_then_read).id == "a"
+
+
+@pytest.mark.parametrize("server", ["postgresql", "pgbouncer"], indirect=True)
+def test_a_journal_that_was_analyzed_while_tiny_is_still_read_by_index(server, url, opened):
+    scans = f"SELECT pg_stat_get_xact_numscans('{namespace(url)}.entries'::regclass)"
+
+    def full_scans(link):
+        link._query("BEGIN")
+        before = link._query(scans)
+        assert link.commit(Batch("sender", 1, [write("a", 1)], None, True)) is Verdict.APPLIED
+        assert link.read("a").version == 2
+        after = link._query(scans)
+        link._query("COMMIT")
+        return before, after
+
+    store = opened(url)
+    put(store, "a")
+    with admin(server) as db:
+        db.execute(f"ANALYZE {namespace(url)}.entries")
+    before, after = store._server.ask(full_scans)
+    assert after == before
+
+
+def test_no_setting_stays_in_a_session_that_a_pooler_gives_to_others(pgbouncer, opened):
+    store = opened(servers.fresh(pgbouncer.url))
+    assert put(store, "a") and store.read("a") and ids(store) == ["a"]
+    changed = (
+        "SELECT name FROM pg_settings WHERE source = 'session' AND name ~ 'plan|scan|jit|lock'"
+    )
+    with admin(pgbouncer) as db:
+        for _ in range(8):  # the pooler takes its sessions in turn
+            assert db.execute(changed, prepare=False).fetchall() == []
 
 
 def test_a_silent_server_is_not_awaited_for_ever(server, url, opened):

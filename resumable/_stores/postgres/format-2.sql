@@ -157,12 +157,18 @@ BEGIN
         END IF;
     END checks;
 
-    -- This waits for another try of the same batch that is still under way.
-    INSERT INTO {ns}.receipts AS last VALUES (from_sender, its_serial, coalesce(refusal, 1), now())
-    ON CONFLICT (sender) DO UPDATE
-    SET serial = excluded.serial, verdict = excluded.verdict, used = excluded.used
-    WHERE last.serial < excluded.serial;
+    -- Each waits for another try of the same batch that is still under way. The second could do
+    -- both jobs, but it locks the row before it updates it, which is a twentieth of a commit.
+    UPDATE {ns}.receipts SET serial = its_serial, verdict = coalesce(refusal, 1), used = now()
+    WHERE sender = from_sender AND serial < its_serial;
     IF NOT FOUND THEN
+        INSERT INTO {ns}.receipts AS last
+        VALUES (from_sender, its_serial, coalesce(refusal, 1), now())
+        ON CONFLICT (sender) DO UPDATE
+        SET serial = excluded.serial, verdict = excluded.verdict, used = excluded.used
+        WHERE last.serial < excluded.serial;
+    END IF;
+    IF NOT FOUND THEN  -- a repeat
         UPDATE {ns}.receipts SET used = now() WHERE sender = from_sender AND serial = its_serial
         RETURNING nullif(verdict, 1) INTO refusal;
         IF NOT FOUND THEN
