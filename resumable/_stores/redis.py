@@ -13,7 +13,7 @@ from .._engine.remote.requests import Batch, Dropped, Findings, Refused, Term, V
 from .._format.rows import Row
 from . import redis_scripts as scripts
 from .address import Address
-from .remote.server import ACCEPT, GONE, REPLICA, Link, damaged, findings, raw
+from .remote.link import ACCEPT, GONE, REPLICA, Link, damaged, findings, raw
 
 _SAFE_SETTINGS = {
     "maxmemory-policy": "noeviction",

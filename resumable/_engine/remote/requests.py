@@ -91,6 +91,9 @@ class Renew(NamedTuple):
     first: bool
 
 
+Request = Batch | Audit | Fetch | Renew  # for the server; the process answers those below
+
+
 class IsHeld(NamedTuple):
     """Gives whether that caller of this process is still at work."""
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ..._engine.remote.requests import Dropped
 from ..address import Address
-from ..remote.server import REPLICA
+from ..remote.link import REPLICA
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _LONGEST_WAIT = 0.01  # seconds between reads

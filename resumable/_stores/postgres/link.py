@@ -19,7 +19,7 @@ from ..._engine.remote.requests import (
 )
 from ..._format.rows import Row, Write
 from ..address import Address
-from ..remote.server import ACCEPT, GONE, REPLICA, Link, findings, raw
+from ..remote.link import ACCEPT, GONE, REPLICA, Link, findings, raw
 from ..upgrade import FORMAT
 from .binary import BYTEA, FALSE, TEXT, TRUE, bigint, bigints, float8, strings
 from .connection import Connection, Failed

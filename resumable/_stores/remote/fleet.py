@@ -6,16 +6,18 @@
 import os
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ..._engine.remote.commits import Committer, LeaseLapsed
 from ..._engine.remote.leases import PROCESS_LENGTH, Lease
-from ..._engine.remote.requests import Audit, Batch, Fetch, Renew
+from ..._engine.remote.requests import Batch, Request
 from ..._errors import Unavailable
 from ..._format.rows import Durability, Row, Write
 from ..address import Address
 from ..upgrade import FORMAT, UpgradableStore
 from .heartbeat import Heartbeat
-from .server import TIMEOUT, Link, Server
+from .link import TIMEOUT, Link, dispatch
+from .server import Server
 
 _SLOWEST_ROW, _SLOWEST_CHARACTER = 1e-3, 1e-6  # seconds that a commit may take for each
 _SLOWEST_UPGRADE = 600.0
@@ -56,7 +58,7 @@ class FleetStore(UpgradableStore):
             )
         self._server.format, self._server.journal = found
         if create:
-            self._heartbeat.establish()
+            self._server.perform(self._heartbeat.lease.establish(), self._send)
 
     @property
     def format(self) -> int:
@@ -94,16 +96,11 @@ class FleetStore(UpgradableStore):
         if self.format == FORMAT:  # an older one has no mark
             self._server.perform(self._committer.accept_loss(), self._send)
 
-    def _send(self, request: Audit | Batch | Fetch | Renew) -> object:
-        if isinstance(request, Audit):
-            return self._server.send(lambda link: link.audit(request.witnesses))
-        if isinstance(request, Fetch):
-            return self._server.send(lambda link: link.read(request.id))
-        if isinstance(request, Renew):
-            return self._heartbeat.send_renewal(request)
-        size = sum([len(write.row.data) for write in request.writes if write.row])
-        timeout = TIMEOUT + len(request.writes) * _SLOWEST_ROW + size * _SLOWEST_CHARACTER
-        return self._server.send(lambda link: link.commit(request), timeout)
+    def _send(self, request: Request) -> object:
+        timeout = TIMEOUT
+        for write in request.writes if isinstance(request, Batch) else ():
+            timeout += _SLOWEST_ROW + (len(write.row.data) * _SLOWEST_CHARACTER if write.row else 0)
+        return self._server.send(partial(dispatch, request, self._heartbeat.renew), timeout)
 
     def _change_marker(self) -> str:
         return self._server.ask(lambda link: link.digest_receipts(), timeout=_SLOWEST_UPGRADE)

@@ -4,15 +4,17 @@ import contextlib
 import os
 import queue  # not its names: gevent may replace them after this import
 import threading
+from functools import partial
 
 from ... import _observers
 from ..._engine.remote.commits import Committer
 from ..._engine.remote.leases import Lease, split_owner
-from ..._engine.remote.requests import Audit, Batch, Renew, Steps, resending
+from ..._engine.remote.requests import Renew, Request, Steps, resending
 from ..._errors import Corrupt, Unavailable
 from .. import holders
 from . import hosts
-from .server import TIMEOUT, Link, Server, elapsed
+from .link import TIMEOUT, Link, dispatch
+from .server import Server, elapsed
 
 _LONGEST_PAUSE = 2.0  # between beats; it is also how late others learn of abandoned work
 
@@ -59,13 +61,7 @@ class Heartbeat:
                     raise self._server.unavailable(f"its heartbeat failed: {error}") from None
                 self._thread = thread
 
-    def establish(self) -> None:
-        self._server.perform(self.lease.establish(), self.send_renewal)
-
-    def send_renewal(self, renewal: Renew) -> bool:
-        return self._server.send(lambda link: self._renew(link, renewal))
-
-    def _renew(self, link: Link, renewal: Renew) -> bool:
+    def renew(self, link: Link, renewal: Renew) -> bool:
         self._start()  # others on this host know us by the thread
         assert self._thread is not None and self._thread.native_id is not None
         note = f"{hosts.mark(self._thread.native_id)}\n{holders.snapshot(self.lease.process)}"
@@ -76,17 +72,14 @@ class Heartbeat:
         yield from resending(self.lease.renew, 0.01)  # once more, on a new connection
         yield from self._committer.audit()
 
-    def _send_beat(self, request: Renew | Audit | Batch) -> object:
-        def beat(link: Link) -> object:
-            if isinstance(request, Audit):
-                return link.audit(request.witnesses)
-            if isinstance(request, Batch):
-                return link.commit(request)
-            self.set_clock(link)
-            return self._renew(link, request)
-
+    def _send_beat(self, request: Request) -> object:
         timeout = min(max(self.lease.seconds / 4, 1), TIMEOUT)  # leaves time for another try
+        beat = partial(dispatch, request, self._set_clock_and_renew)
         return self._server.send(beat, timeout, urgent=True)
+
+    def _set_clock_and_renew(self, link: Link, renewal: Renew) -> bool:
+        self.set_clock(link)
+        return self.renew(link, renewal)
 
     def _run(self) -> None:
         pause = min(self.lease.seconds / 4, _LONGEST_PAUSE)

@@ -1,46 +1,34 @@
-"""Talking to a server: what a backend provides, and the pool that performs requests."""
+"""Talking to a server: the pool of links, and running the procedures of `_engine.remote`."""
 
 import contextlib
 import os
 import queue  # not its names: gevent may replace them after this import
 import threading
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..._engine.remote.leases import LeaseRecord
 from ..._engine.remote.requests import (
     RESEND_FOR,
-    Batch,
     Clock,
     Dropped,
-    Findings,
     HasCallers,
     IsHeld,
     Pause,
     Refused,
     Steps,
-    Term,
-    Verdict,
-    Witness,
     ask,
     resending,
 )
-from ..._errors import Corrupt, Unavailable
-from ..._format.rows import Row
+from ..._errors import Unavailable
 from .. import holders
 from ..address import Address
-from ..upgrade import FORMAT, with_keys
+from ..upgrade import FORMAT
+from .link import TIMEOUT, Link
 
 T = TypeVar("T")
 
-TIMEOUT = 10.0  # seconds for which one request may go unanswered
 POOL_SIZE = 8
-
-GONE = "it was erased or replaced while in use. Restore it, then restart this process"
-REPLICA = "the server is a replica, which may be behind. Point the URL at the primary"
-ACCEPT = "or add trust_server=true to the URL to accept that effects may then fire twice"
 
 _BOOT_CLOCK: int | None = getattr(time, "CLOCK_BOOTTIME", None)
 
@@ -48,103 +36,6 @@ _BOOT_CLOCK: int | None = getattr(time, "CLOCK_BOOTTIME", None)
 def elapsed() -> float:
     """A monotonic clock that, where possible, runs on while the machine sleeps."""
     return time.monotonic() if _BOOT_CLOCK is None else time.clock_gettime(_BOOT_CLOCK)
-
-
-class Link(ABC):
-    """One connection, for one thread at a time. Its methods raise Dropped, Refused or Corrupt.
-
-    Once `journal` is set, every request checks that the server still holds that journal, and
-    in that `format`.
-    """
-
-    journal = ""
-    format = FORMAT
-    timeout = TIMEOUT
-
-    @abstractmethod
-    def inspect(self) -> float:
-        """Refuse a server that may forget. Return its time."""
-
-    @abstractmethod
-    def identify(self) -> tuple[int, str] | None:
-        """The format and the id of the journal in our namespace, if there is one."""
-
-    @abstractmethod
-    def create(self, journal: str) -> None:
-        """Set up the namespace, unless another process has."""
-
-    @abstractmethod
-    def read(self, id: str) -> Row | None: ...
-
-    @abstractmethod
-    def scan(self, parent: str | None, flag: str | None, after: str, limit: int) -> list[Row]: ...
-
-    @abstractmethod
-    def range(self, after: str, before: str, limit: int) -> list[Row]: ...
-
-    @abstractmethod
-    def commit(self, batch: Batch) -> Verdict: ...
-
-    @abstractmethod
-    def audit(self, witnesses: Sequence[Witness]) -> Findings: ...
-
-    @abstractmethod
-    def digest_receipts(self) -> str:
-        """A digest of every sender's last serial. Each commit changes it."""
-
-    @abstractmethod
-    def upgrade(self, receipts: str, keys: dict[str, tuple[str, ...]]) -> bool:
-        """Index these ids and set today's format, atomically, if `receipts` is still the digest.
-
-        Return whether the journal is now in that format.
-        """
-
-    @abstractmethod
-    def renew(self, term: Term, seconds: float, note: str, *, first: bool) -> bool:
-        """Extend a term that has not lapsed. Only with `first` may this begin one."""
-
-    @abstractmethod
-    def lease(self, process: str) -> LeaseRecord | None:
-        """Look a lease up. One that is seen to have lapsed stays so, whatever the clock does."""
-
-    @abstractmethod
-    def release(self, process: str) -> None:
-        """Delete a lease."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def _row_from(self, id: bytes, version: bytes, *texts: bytes) -> Row:
-        try:
-            name, parent, flag, data, keys = (
-                text.decode("utf-8", "surrogatepass") for text in (id, *texts)
-            )
-            row = Row(name, int(version), parent, flag, data, tuple(keys.split()))
-        except (AttributeError, TypeError, ValueError):
-            raise damaged(id) from None
-        return row if self.format == FORMAT else with_keys(row)
-
-
-def raw(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
-
-
-def findings(
-    witnesses: Sequence[Witness],
-    serials: Sequence[bytes],
-    is_marked: bool,
-    accepted_ago: bytes | None,
-) -> Findings:
-    """An audit's result, given the last serial that the server has of each witness's sender."""
-    missing = [one for one, last in zip(witnesses, serials, strict=True) if int(last) < one[1]]
-    return Findings(missing, is_marked, float(accepted_ago) if accepted_ago else None)
-
-
-def damaged(id: bytes) -> Corrupt:
-    return Corrupt(
-        f"Entry {id.decode(errors='replace')} is damaged or missing on the server. Nothing was "
-        "run in its place. Restore the journal from a backup."
-    )
 
 
 class Server:
@@ -199,7 +90,7 @@ class Server:
                 except StopIteration as stop:
                     return stop.value  # type: ignore[no-any-return]
                 try:
-                    resume, reply = steps.send, _answer(request, send)
+                    resume, reply = steps.send, _ANSWERS.get(type(request), send)(request)
                 except Dropped as loss:
                     resume, reply = steps.throw, loss
         except BaseException:
@@ -283,15 +174,9 @@ class Server:
         self._close_idle()
 
 
-def _answer(request: object, send: Callable[[Any], object]) -> object:
-    match request:
-        case Clock():
-            return elapsed()
-        case IsHeld(owner):
-            return holders.holds(owner)
-        case HasCallers(process):
-            return holders.has_any(process)
-        case Pause(seconds):
-            time.sleep(seconds)
-            return None
-    return send(request)
+_ANSWERS: dict[type, Callable[[Any], object]] = {
+    Clock: lambda _: elapsed(),
+    IsHeld: lambda request: holders.holds(request.owner),
+    HasCallers: lambda request: holders.has_any(request.process),
+    Pause: lambda request: time.sleep(request.seconds),
+}
