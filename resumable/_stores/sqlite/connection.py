@@ -82,7 +82,6 @@ class Connection:
     def finish_opening(self) -> sqlite3.Connection:
         assert self.db is not None
         self.log = io.FileIO(self._path + "-wal", "r+")  # Windows syncs only what it may write
-        self._log_link = f"/proc/self/fd/{self.log.fileno()}"
         self.ready = self.db
         return self.db
 
@@ -123,19 +122,7 @@ class Connection:
         return False
 
     def log_is_in_place(self) -> bool:
-        """Whether the log that it writes to is still the one that other processes would open."""
-        if self.log is None:
-            return False
-        try:
-            # On Linux a stat makes the next write update the file's times, which slows the sync.
-            if sys.platform == "linux" and os.readlink(self._log_link) == self.log.name:
-                return True
-        except OSError:
-            pass
-        try:
-            return os.path.samestat(os.fstat(self.log.fileno()), os.stat(self.log.name))
-        except FileNotFoundError:
-            return False
+        return self.log is not None and locks.is_in_place(self.log.fileno(), self.log.name)
 
     def close(self, *, wait: bool = True) -> None:
         if wait:

@@ -4,7 +4,7 @@ import os
 
 from ..._errors import Unavailable
 from .connection import damaged
-from .locks import LockFile, identity
+from .locks import LockFile, identity, is_in_place
 
 
 class Files:
@@ -17,28 +17,25 @@ class Files:
 
     def check(self) -> None:
         """Writing to a deleted file succeeds, and nobody would ever read it."""
-        if not _status(self._path, self._identity).st_size:
+        try:
+            status = os.stat(self._path)
+        except FileNotFoundError:
+            raise replaced(self._path) from None
+        if identity(status) != self._identity:
+            raise replaced(self._path)
+        if not status.st_size:
             raise damaged(self._path, "it held records and is now empty")
-        _status(self._lock.path, self._lock.identity)
+        self.check_lock()
 
     def check_lock(self) -> None:
-        _status(self._lock.path, self._lock.identity)
+        if not is_in_place(self._lock.fd, self._lock.path):
+            raise replaced(self._lock.path)
 
     def check_stamp(self) -> None:
         """Like `check`, for a file that we may not have open: a new one can reuse its inode."""
         self.check()
         if self._lock.stamp() != self._stamp:
             raise replaced(self._path)
-
-
-def _status(path: str, expected: tuple[int, int]) -> os.stat_result:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        raise replaced(path) from None
-    if (status.st_dev, status.st_ino) != expected:
-        raise replaced(path)
-    return status
 
 
 def replaced(path: str) -> Unavailable:

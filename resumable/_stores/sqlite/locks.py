@@ -99,6 +99,21 @@ def identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def is_in_place(fd: int, path: str) -> bool:
+    """Whether an open file is still the one that other processes would find at `path`."""
+    try:
+        # On Linux a stat makes the next write update the file's times. On ext4 without a journal
+        # that adds a write to the next sync of any file whose inode is in the same block.
+        if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{fd}") == path:
+            return True
+    except OSError:
+        pass
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
 class LockFile:
     """This process's one handle on a lock file. Get it from `lock_file`.
 
