@@ -12,7 +12,7 @@ from .._engine import ops
 from .._engine.context import Halt, Pause
 from .._engine.ops import Steps
 from .._errors import Invalid
-from .._format.rows import ABSENT, Row
+from .._format.rows import Row
 from .._stores.group_commit import Job
 from . import concurrency
 from .driver import Driver, duration, is_async, unwrap
@@ -51,7 +51,6 @@ class AsyncDriver(Driver):
     point at which the protocol sleeps or runs user code."""
 
     _cancelled: BaseException | None = None
-    _unread: str | None = None  # the id of a Peek that is left to the next commit
 
     def __init__(self, journal: Journal | None = None, scope: Scope | None = None) -> None:
         require_asyncio()
@@ -88,7 +87,7 @@ class AsyncDriver(Driver):
             return self._PERFORM[kind](self, op)
         match op:
             case ops.Commit():
-                return await self._commit_async(op)
+                return await self._in_thread(lambda: self.journal.commit(*op), op)
             case ops.Invoke():
                 return await self._invoke_async(op)
             case ops.Peek():
@@ -112,47 +111,25 @@ class AsyncDriver(Driver):
         return await self._in_thread(lambda: self._PERFORM[kind](self, op))
 
     async def _peek_async(self, op: ops.Peek) -> Row | None:
-        """A trip to a thread costs more than a read, so a new key makes one for read and commit.
-
-        Only while the writer is idle, since a replay should not queue behind commits.
-        """
-        journal = self.journal
-        if journal.opened and not journal.opened.is_local:
-            return None
-        if journal.last_key_was_new and journal.writer and journal.writer.is_idle:
-            self._unread = op.id
+        store = self.journal.opened
+        if (store and not store.is_local) or self._leaves_to_commit(op):
             return None
         row: Row | None = await self._in_thread(lambda: self._peek(op))
-        journal.last_key_was_new = row is None
         return row
-
-    async def _commit_async(self, op: ops.Commit) -> bool:
-        journal = self.journal
-        unread, self._unread = self._unread, None
-        if unread is not None and not any(write[:2] == (unread, ABSENT) for write in op.writes):
-            unread = None  # the call was refused before it got to insert that row
-        if journal.guard.is_due(op.writes, op.durability):  # a group skips that check
-            await self._in_thread(lambda: journal.guard.check(journal.store))
-        saved: bool = await self._in_thread(lambda: journal.commit(*op), op, unread)
-        if unread is not None:
-            journal.last_key_was_new = saved
-        return saved
 
     async def _yield_to_loop(self) -> None:
         self._heed_cancellation()
         for _ in range(_LOOP_TURNS):
             await asyncio.sleep(0)
 
-    async def _in_thread(
-        self, work: Callable[[], Any], commit: ops.Commit | None = None, unread: str | None = None
-    ) -> Any:
+    async def _in_thread(self, work: Callable[[], Any], commit: ops.Commit | None = None) -> Any:
         loop, done = asyncio.get_running_loop(), asyncio.Event()
         job = Job(work, done.set, loop)
         committer = self.journal.reader
         if commit is not None:
             committer = self.journal.writer
             job.writes, job.durability = commit.writes, commit.durability
-            job.unless_stored = unread
+            job.admit = functools.partial(self.journal.admit, *commit, self._take_unread(commit))
         if committer is None:
             _threads(os.getpid()).submit(job.run_and_deliver)
         else:

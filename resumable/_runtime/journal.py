@@ -5,9 +5,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
-from .._format.rows import Durability, Write
+from .._format.rows import Durability, Row, Write
 from .._stores import holders, location
 from .._stores.group_commit import GroupCommitter
 from .._stores.store import Store
@@ -49,12 +50,24 @@ class Journal:
                     self.opened = store
         return self.opened
 
-    def commit(self, writes: Sequence[Write], durability: Durability) -> bool:
+    def commit(
+        self, writes: Sequence[Write], durability: Durability, unread: str | None = None
+    ) -> bool:
+        admit = partial(self.admit, writes, durability, unread)
+        if self.writer is None:
+            return admit() and self.store.commit(writes, durability)
+        return self.writer.commit(writes, durability, admit)
+
+    def admit(self, writes: Sequence[Write], durability: Durability, unread: str | None) -> bool:
+        """Whether to try a commit. `unread` is an id that it inserts, and nobody has looked for."""
         if self.guard.is_due(writes, durability):
             self.guard.check(self.store)
-        if self.writer is None:
-            return self.store.commit(writes, durability)
-        return self.writer.commit(writes, durability)
+        return unread is None or self.peek(unread) is None
+
+    def peek(self, id: str) -> Row | None:
+        row = self.store.read(id)
+        self.last_key_was_new = row is None
+        return row
 
     def hold(self) -> str:
         """Return an owner token that is alive until `let_go`, or until this process dies."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _IDLE = 1.0  # seconds after which the thread ends
 _LARGEST_GROUP = 256  # other processes wait for a group to be written
+_PROMPT = 0.02  # seconds in which a commit, or the waking of a group's threads, usually ends
 
 
 class Job:
@@ -27,7 +29,8 @@ class Job:
     error: BaseException | None = None
     writes: Sequence[Write] | None = None  # set if it is a commit, which may join others
     durability = Durability.ORDERED
-    unless_stored: str | None = None  # an id: if it has a row, the commit fails without a try
+    admit: Callable[[], bool] | None = None  # if it gives False, the commit fails without a try
+    wake_next: Callable[[], object] | None = None  # for its thread to call, once that is awake
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Job:
     def forget_work(self) -> None:
         """The thread holds its last jobs while it idles, and their work holds the journal."""
         del self._work
+        self.admit = None
 
     def run_and_deliver(self) -> None:
         self.run()
@@ -70,7 +74,7 @@ def _deliver(jobs: list[Job]) -> None:
         by_loop.setdefault(job.loop, []).append(job)
     for loop, waiting in by_loop.items():
         if loop is None:
-            _wake(waiting)
+            _wake_in_turn(waiting)
         else:
             with contextlib.suppress(RuntimeError):  # it was closed, so nobody waits
                 loop.call_soon_threadsafe(_wake, waiting)
@@ -79,6 +83,20 @@ def _deliver(jobs: list[Job]) -> None:
 def _wake(jobs: list[Job]) -> None:
     for job in jobs:
         job.wake()
+
+
+def _wake_in_turn(jobs: list[Job]) -> None:
+    """Each thread wakes the next. Woken at once, they would only fight over the interpreter."""
+    *others, last = jobs
+    for job, following in zip(others, jobs[1:], strict=True):
+        job.wake_next = following.wake
+    all_awake: queue.SimpleQueue[None] = queue.SimpleQueue()
+    last.wake_next = partial(all_awake.put, None)
+    jobs[0].wake()
+    try:
+        all_awake.get(timeout=_PROMPT)
+    except queue.Empty:  # one was interrupted, or is slow
+        _wake(jobs)
 
 
 class GroupCommitter:
@@ -90,34 +108,57 @@ class GroupCommitter:
         self._serving = threading.Lock()
         self._thread: int | None = None
         self._writers: set[int] = set()  # threads that are committing; the store has its own locks
+        self._began = 0.0  # when the store last went from idle to busy
 
-    def commit(self, writes: Sequence[Write], durability: Durability) -> bool:
-        """Commit on this thread if no other is committing, or else together with those waiting."""
+    def commit(
+        self,
+        writes: Sequence[Write],
+        durability: Durability,
+        admit: Callable[[], bool] = lambda: True,
+    ) -> bool:
+        """Commit on this thread, or together with those waiting if that would save time."""
         me = threading.get_ident()
         if me in self._writers or me == self._thread:  # in a signal handler or a finalizer
-            return self._store.commit(writes, durability)
-        if not self._writers:
+            return admit() and self._store.commit(writes, durability)
+        if not self._writers or (durability is not Durability.SYNCED and self._has_one_caller):
             try:
-                self._writers.add(me)
-                return self._store.commit(writes, durability)
+                self._begin(me)
+                return admit() and self._store.commit(writes, durability)
             finally:
                 self._writers.discard(me)
-        done = threading.Lock()
-        done.acquire()
-        job = Job(partial(self._store.commit, writes, durability), done.release)
-        job.writes, job.durability = writes, durability
+        done: queue.SimpleQueue[None] = queue.SimpleQueue()
+        job = Job(partial(self._store.commit, writes, durability), partial(done.put, None))
+        job.writes, job.durability, job.admit = writes, durability, admit
         try:
             self.submit(job)
-            done.acquire()
+            done.get()
         except BaseException:
             if not job.claim():  # it is being written, and our caller will read it next
-                done.acquire(timeout=_IDLE)
+                with contextlib.suppress(queue.Empty):
+                    done.get(timeout=_IDLE)
             raise
+        if job.wake_next is not None:
+            job.wake_next()
         return bool(job.result())
 
+    def _begin(self, thread: int) -> None:
+        if not self._writers:  # or else it waits for an older commit
+            self._began = time.monotonic()
+        self._writers.add(thread)
+
     @property
-    def is_idle(self) -> bool:
-        return not self._writers and self._jobs.empty()
+    def _has_one_caller(self) -> bool:
+        """With no sync to share, waiting for that one beats a trip to a third thread."""
+        return len(self._writers) == 1 and self._thread not in self._writers
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._writers)
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether a commit has been under way for long, as behind a stopped process."""
+        return self.is_busy and time.monotonic() - self._began > _PROMPT
 
     def submit(self, job: Job) -> None:
         self._jobs.put(job)
@@ -141,23 +182,13 @@ class GroupCommitter:
         me = threading.get_ident()
         while taken := self._take(timeout):
             jobs = [job for job in taken if job.claim()]
-            self._writers.add(me)
-            due = [job for job in jobs if self._is_due(job)]
+            self._begin(me)
+            due = [job for job in jobs if _is_admitted(job)]
             if len(due) < 2 or not self._commit_together(due):
                 for job in due:
                     job.run()
             self._writers.discard(me)
             _deliver(jobs)
-
-    def _is_due(self, job: Job) -> bool:
-        """Whether to run a job. If not, it has its outcome."""
-        try:
-            if job.unless_stored is None or self._store.read(job.unless_stored) is None:
-                return True
-            job.value = False
-        except BaseException as error:
-            job.error = error
-        return False
 
     def _take(self, timeout: float) -> list[Job]:
         jobs: list[Job] = []
@@ -181,6 +212,17 @@ class GroupCommitter:
             else:
                 job.value = outcome
         return True
+
+
+def _is_admitted(job: Job) -> bool:
+    """Whether to run a job. If not, it has its outcome."""
+    try:
+        if job.admit is None or job.admit():
+            return True
+        job.value = False
+    except BaseException as error:
+        job.error = error
+    return False
 
 
 def _copy(error: BaseException) -> BaseException:

@@ -235,7 +235,7 @@ class _Journal(journals.Journal):
     def range(self, after, before, limit):
         return list(ask(ops.Range(after, before, limit)))
 
-    def commit(self, writes, durability):
+    def commit(self, writes, durability, unread=None):
         return ask(ops.Commit(tuple(writes), durability))
 
     def now(self):

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from stores.rows import ORDERED, SYNCED, posix
@@ -14,7 +15,8 @@ import resumable
 from resumable import Invalid, Unavailable
 from resumable._format.rows import Row, Write
 from resumable._runtime import journal as journals
-from resumable._stores.group_commit import GroupCommitter
+from resumable._stores import group_commit
+from resumable._stores.group_commit import GroupCommitter, Job
 from resumable._stores.memory import MemoryStore
 from resumable._stores.sqlite.connection import Connection
 
@@ -207,3 +209,54 @@ def test_a_new_async_key_is_looked_up_on_the_way_to_its_commit(tmp_path, monkeyp
     monkeypatch.setattr(GroupCommitter, "submit", lambda *args: trips.append(1) or submit(*args))
     assert asyncio.run(charge("second")) == "second"
     assert len(trips) == 2
+
+
+def test_threads_that_mix_new_keys_and_replays_fire_each_key_once(tmp_path):
+    resumable.configure(tmp_path / "journal.db")
+    fired, orders = [], random.Random(3).choices(range(150), k=400)
+
+    @resumable.effect(key="{order}")
+    def charge(order):
+        fired.append(order)
+        return order
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(charge, orders)) == orders
+    assert sorted(fired) == sorted(set(orders))
+
+
+@pytest.mark.parametrize("caller", ["thread", "task"])
+def test_a_replay_does_not_wait_for_a_commit_that_is_held_up(caller, tmp_path, monkeypatch):
+    resumable.configure(tmp_path / "journal.db")
+    inside, leave, fired = threading.Event(), threading.Event(), []
+
+    def body(order):
+        fired.append(order)
+        return len(fired)
+
+    async def body_async(order):
+        return body(order)
+
+    def stuck(connection):
+        inside.set()
+        assert leave.wait(30)
+
+    declare = resumable.effect(key="{order}", name="charge")
+    charge, charge_async = declare(body), declare(body_async)
+    charge("old")
+    monkeypatch.setattr(Connection, "sync_log", stuck)
+    with ThreadPoolExecutor(1) as pool:
+        new = pool.submit(charge, "new")
+        inside.wait(30)
+        time.sleep(2 * group_commit._PROMPT)
+        assert (charge("old") if caller == "thread" else asyncio.run(charge_async("old"))) == 1
+        assert not new.done()
+        leave.set()
+    assert (new.result(), fired) == (2, ["old", "new"])
+
+
+def test_a_thread_that_has_left_its_group_keeps_no_other_asleep():
+    woken = []
+    jobs = [Job(lambda: None, partial(woken.append, name)) for name in "abc"]
+    group_commit._deliver(jobs)  # nobody is there to wake the next
+    assert set(woken) == set("abc")
