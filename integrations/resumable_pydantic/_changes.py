@@ -18,16 +18,26 @@ Change = list[Any]
 
 
 class Snapshot(NamedTuple):
-    """An object and what it held at one moment. A leaf that cannot be stored has no text."""
+    """An object and what it held at one moment. A leaf that cannot be stored has no text.
+
+    Most parts are atoms, which cannot change. Those stand for themselves among the snapshots.
+    """
 
     value: Any
-    parts: "dict[Any, Snapshot] | None"
+    parts: dict[Any, Any] | None
     text: Any
+
+    def inside(self) -> "dict[Any, Snapshot]":
+        return {key: _as_snapshot(part) for key, part in (self.parts or {}).items()}
+
+
+def _as_snapshot(part: Any) -> Snapshot:
+    return part if type(part) is Snapshot else Snapshot(part, None, (type(part).__name__, part))
 
 
 def take_snapshot(value: Any, above: tuple[int, ...] = (), *, released: bool = False) -> Snapshot:
     if type(value) in ATOMS:
-        return Snapshot(value, None, (type(value).__name__, value))
+        return _as_snapshot(value)
     is_leaf = id(value) in above or type(value).__module__.startswith("pydantic_ai")
     held = None if is_leaf else parts(value, released=released)
     text = text_of(value, released=released) if held is None else None
@@ -36,33 +46,47 @@ def take_snapshot(value: Any, above: tuple[int, ...] = (), *, released: bool = F
     if held is None:
         return Snapshot(value, None, text)
     above = (*above, id(value))
-    inside = {key: take_snapshot(item, above, released=released) for key, item in held.items()}
-    return Snapshot(value, inside, None)
+    for key, item in held.items():
+        if type(item) not in ATOMS:
+            held[key] = take_snapshot(item, above, released=released)
+    return Snapshot(value, held, None)
 
 
 def walk(snapshot: Snapshot, path: Path) -> Iterator[tuple[Path, Snapshot]]:
     """All in a snapshot that can be shared: its containers, and what cannot be stored."""
     for key, part in (snapshot.parts or {}).items():
-        if part.text is None:
+        if type(part) is Snapshot and part.text is None:
             yield [*path, key], part
             yield from walk(part, [*path, key])
 
 
 def digest(snapshot: Snapshot) -> str:
+    """Journals since 0.1.0 hold these, so they cannot change."""
+
     def plain(snapshot: Snapshot) -> Any:
-        return (
-            snapshot.text
-            if snapshot.parts is None
-            else {k: plain(v) for k, v in snapshot.parts.items()}
-        )
+        if snapshot.parts is None:
+            return snapshot.text
+        return {key: plain(part) for key, part in snapshot.inside().items()}
 
     return kit.fingerprint(plain(snapshot))
 
 
-def _is_same(old: Snapshot, new: Snapshot) -> bool:
-    """Whether it is the same leaf, or the same container, whatever that now holds."""
-    if old.value is new.value and type(old.value) in ATOMS:
-        return True
+def _basis(snapshot: Snapshot) -> str:
+    """A digest of what a change built on. It is several times faster than `digest`."""
+
+    def plain(snapshot: Snapshot) -> Any:
+        if snapshot.parts is None:
+            return snapshot.value if type(snapshot.value) in ATOMS else (snapshot.text,)
+        held = {k: plain(v) if type(v) is Snapshot else v for k, v in snapshot.parts.items()}
+        return list(held.values()) if isinstance(snapshot.value, list) else held
+
+    return kit.fingerprint(plain(snapshot))
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Whether two parts are the same leaf, or the same container, whatever that now holds."""
+    if type(old) is not Snapshot or type(new) is not Snapshot:
+        return old is new or (type(old) is type(new) and old == new)
     return bool(old.text == new.text) and (old.text is not None or old.value is new.value)
 
 
@@ -72,21 +96,24 @@ def between(old: Snapshot, new: Snapshot, path: Path) -> Iterator[Change]:
         return
     before, after = old.parts, new.parts
     if isinstance(new.value, list) and len(before) != len(after):
-        items = [part.value for part in after.values()]
+        items = [part.value if type(part) is Snapshot else part for part in after.values()]
         if not all(i in after and _is_same(part, after[i]) for i, part in before.items()):
-            yield ["fill", path, digest(old), pack(items)]
+            yield ["fill", path, _basis(old), pack(items)]
             return
         yield ["extend", path, None, pack(items[len(before) :])]
         after = {index: after[index] for index in before}
     for key in before.keys() - after.keys():
         yield ["drop", [*path, key], None, None]
     for key, part in after.items():
-        was = before.get(key)
-        if was is None or not _is_same(was, part):
-            basis = (digest(was) if was else "") if _may_build_on(was, part.value) else None
-            yield ["put", [*path, key], basis, pack(part.value)]
-        elif part.parts is not None:
-            yield from between(was, part, [*path, key])
+        if key in before and before[key] is part:  # an atom
+            continue
+        if key not in before or not _is_same(before[key], part):
+            was = _as_snapshot(before[key]) if key in before else None
+            value = _as_snapshot(part).value
+            basis = (_basis(was) if was else "") if _may_build_on(was, value) else None
+            yield ["put", [*path, key], basis, pack(value)]
+        elif type(part) is Snapshot:
+            yield from between(before[key], part, [*path, key])
 
 
 def _may_build_on(was: Snapshot | None, value: Any) -> bool:
@@ -130,8 +157,8 @@ def _digests_at(roots: Any, path: Path) -> Iterator[str]:
     except (LookupError, AttributeError):
         yield ""
         return
-    for released in (False, True):
-        yield digest(take_snapshot(value, (0,) * len(path), released=released))
+    yield _basis(take_snapshot(value, (0,) * len(path)))
+    yield digest(take_snapshot(value, (0,) * len(path), released=True))
 
 
 def rewind(snapshot: Snapshot) -> Any:
@@ -139,7 +166,7 @@ def rewind(snapshot: Snapshot) -> Any:
     if snapshot.parts is None:
         is_changed = isinstance(snapshot.text, str) and snapshot.text != text_of(snapshot.value)
         return kit.decode(snapshot.text) if is_changed else snapshot.value
-    held = {key: rewind(part) for key, part in snapshot.parts.items()}
+    held = {key: rewind(part) for key, part in snapshot.inside().items()}
     if isinstance(snapshot.value, list):
         snapshot.value[:] = held.values()
         return snapshot.value

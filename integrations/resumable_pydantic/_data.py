@@ -15,7 +15,7 @@ from resumable import _integration as kit
 from . import _deps, _writes
 from ._changes import digest, spelled
 from ._notes import finished_steps
-from ._values import SAID, is_data, is_message, parts, readable
+from ._values import ATOMS, SAID, is_data, is_message, parts, readable
 
 _OBJECT = "object"  # the digest under an object's own label. Its attributes have labels below that.
 _MOST_LABELS = 64
@@ -116,6 +116,8 @@ class Data:
 
     def note_writes(self) -> dict[str, str]:
         """The labels of the deps that have changed since the last look, as they are now."""
+        if self._holders and type(self._deps) in ATOMS:  # as when there are none
+            return {}
         found = list(_deps_data(self._deps))
         before, self._digests = self._digests, {label: one for label, one, _ in found}
         is_first_look = not self._holders

@@ -50,7 +50,7 @@ def _fields(whole: Field) -> Iterator[Field]:
     if parts is None or isinstance(value, (list, set) if len(whole.path) == 1 else _COLLECTIONS):
         yield whole
         return
-    for key, part in parts.items():
+    for key, part in whole.snapshot.inside().items():
         exempt = whole.is_exempt or is_exempt(value, key)
         yield from _fields(Field((*whole.path, key), part, value, exempt))
 

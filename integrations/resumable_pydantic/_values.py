@@ -32,15 +32,18 @@ def text_of(value: Any, *, released: bool = False) -> str | None:
 
 
 def parts(value: Any, *, any_object: bool = False, released: bool = False) -> dict[Any, Any] | None:
-    """What a mutable container holds, by key, index, member or field."""
+    """A new mapping of what a mutable container holds, by key, index, member or field."""
     if isinstance(value, list):
         return dict(enumerate(value))
     if isinstance(value, dict | set):
         held = dict(value) if isinstance(value, dict) else dict.fromkeys(value)
-        has_keys = all(type(key) in ATOMS or text_of(key, released=released) for key in held)
-        return held if has_keys else None
+        for key in held:
+            if type(key) not in ATOMS and not text_of(key, released=released):
+                return None
+        return held
     if isinstance(value, BaseModel):
-        declared = {k: v for k, v in vars(value).items() if k in type(value).model_fields}
+        fields = type(value).model_fields
+        declared = {k: v for k, v in vars(value).items() if k in fields}
         return declared | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
