@@ -168,10 +168,11 @@ class _Node(Attempt):
         self.check_may_return()
         if not self._has_returned:
             self._has_returned = True
-            session = self.run.invocation.session
-            await self.questions.withdraw_skipped(session.id_of(self.task.name, self.address))
+            if self.questions.has_any:
+                session = self.run.invocation.session
+                await self.questions.withdraw_skipped(session.id_of(self.task.name, self.address))
+        _state.name_messages(self.run.loop, self.task.writes)
         writes = list(self.task.writes)
-        _state.name_messages(self.run.loop, writes)
         _state.check(self.run.loop, writes, self._checked)
         self._checked = len(writes)
 

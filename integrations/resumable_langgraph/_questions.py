@@ -72,6 +72,11 @@ class Questions:
     def _note(self) -> str:
         return key(self._invocation.session.id, self._attempt.address)
 
+    @property
+    def has_any(self) -> bool:
+        """Whether this attempt or an earlier one has asked something."""
+        return bool(self._asked)
+
     async def load(self, *, is_new: bool) -> None:
         if self._conf["checkpoint_ns"] in self._invocation.fork_answers:
             self._resume.clear()

@@ -5,11 +5,14 @@ from decimal import Decimal
 from typing import Annotated, TypedDict
 
 import pytest
-from integrations.langgraph_tests.graphs import THREAD, builder, invoke
+from integrations.langgraph_tests.graphs import CHAT, THREAD, builder, invoke
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, MessagesState
+from langgraph.pregel import _messages
 from resumable_langgraph._values import call_signature
+
+import resumable
 
 pytestmark = pytest.mark.usefixtures("patched")
 routed = pytest.mark.parametrize("edge", [False, True])
@@ -77,3 +80,22 @@ def test_inputs_that_differ_are_told_apart():
 def test_an_input_is_the_same_whatever_its_message_ids_and_key_order():
     one = {"messages": [AIMessage("1", id="a")], "n": 1}
     assert call_signature(one) == call_signature({"n": 1, "messages": [AIMessage("1")]})
+
+
+REPLIES = [lambda: AIMessage("draft")]
+if hasattr(_messages, "ensure_message_ids"):  # older versions name these only in the reducer
+    REPLIES += [lambda: ("ai", "draft"), lambda: {"role": "ai", "content": "draft"}]
+
+
+@routed
+@pytest.mark.parametrize("reply", REPLIES)
+def test_a_replayed_message_keeps_the_id_that_a_later_node_used(reply, edge):
+    def revise(state):
+        return {"messages": [AIMessage("final", id=state["messages"][-1].id)]}
+
+    graph = builder(MessagesState, write=lambda state: {"messages": [reply()]}, revise=revise)
+    if edge:
+        graph.add_conditional_edges("write", lambda state: "revise")
+    for _ in range(2):
+        with resumable.run("r"):
+            assert contents(graph.compile().invoke(CHAT)) == ["go", "final"]
