@@ -150,9 +150,13 @@ def hold_again(wait: float, call: Call) -> Steps[Held]:
 
 
 def put_part(value: Any, builds_on: str | None, call: Call) -> Steps[None]:
-    """Store a note in a session, unless it is there."""
-    note = call_records.draft(Note, call).record((yield NOW), encode(value), builds_on=builds_on)
-    yield from call_records.store(call, note)
+    """Store a note in a session, unless it is there. One that `redo` has dropped is not."""
+    note: Note | None = None
+    while note is None or note.is_dropped:
+        note = note or call_records.draft(Note, call)
+        note = note.record((yield NOW), encode(value), builds_on=builds_on)
+        if not (yield from call_records.store(call, note)):
+            note = yield from call_records.current(Note, call)
 
 
 def _thread(new: Run, is_new_turn: bool) -> Steps[Run]:

@@ -324,3 +324,25 @@ def test_a_turn_that_begins_during_a_prune_keeps_the_parts_that_it_builds_on():
     time.sleep(0.003)
     assert prune_with(fail, before_commit=1).size > 0
     assert (len(invoke(graph, None)["messages"]), len(world)) == (13, 6)
+
+
+def test_a_part_that_a_redo_has_dropped_is_stored_again():
+    world, errors = World(), [ConnectionError()]
+    history = [message for turn in range(12) for message in said(turn)["messages"]]
+
+    def pay(state):
+        if errors:
+            raise errors.pop()
+        return {"messages": [world.do("pay")]}
+
+    graph = StateGraph(MessagesState).add_node(pay)
+    graph = graph.add_conditional_edges(START, lambda state: [Send("pay", state)]).compile()
+
+    def call():
+        with resumable.run("r"):
+            return [one.content for one in graph.invoke({"messages": history})["messages"]]
+
+    with pytest.raises(ConnectionError):
+        call()
+    resumable.redo(next(one.id for one in resumable.history("r") if one.name == START))
+    assert call() == call() and world == ["pay"]
