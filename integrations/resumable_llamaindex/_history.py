@@ -137,8 +137,9 @@ class History:
         delivery = self.state.deliveries.get(values["emission"])
         return delivery.event if delivery else None if self.is_started else self.start
 
-    def reduce(self, tick: Any) -> tuple[Any, list[Any]]:
-        return _reduce_tick(tick, self.state, time.time())
+    def reduce(self, tick: Any, run_id: str | None = None) -> tuple[Any, list[Any]]:
+        """`run_id` is the live control loop's, which seeds the delays of retries."""
+        return _reduce_tick(tick, self.state, time.time(), run_id=run_id)
 
     def advance(self, tick: Any, reduced: Any, entry: dict[str, Any], streamed: Any) -> list[Any]:
         """Take in a recorded tick. Returns the events that the stream shows for it."""

@@ -43,6 +43,13 @@ def _process_tick(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
     return run.process(wrapped, args[0]) if run else wrapped(*args, **kwargs)
 
 
+def _reduce_tick(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A tick is reduced before it is recorded, so the control loop need not do that again."""
+    run = _runs.get(kwargs.get("run_id", ""))
+    tick, state, reduced = run.reduced if run else (None, None, None)
+    return reduced if args[0] is tick and args[1] is state else wrapped(*args, **kwargs)
+
+
 def _send_event(wrapped: Any, face: Any, args: Any, kwargs: Any) -> Any:
     if (run := _protected(face._external_adapter)) is None:
         return wrapped(*args, **kwargs)
@@ -95,6 +102,7 @@ def hooks() -> Iterator[Hook]:
     yield Hook(f"{loop}runner:_ControlLoopRunner.run", _control_loop, ("start_event",))
     yield Hook(f"{loop}runner:_ControlLoopRunner._process_tick", _process_tick, ("tick",))
     yield Hook(f"{loop}runner:_ControlLoopRunner.schedule_tick", None, ("tick", "at_time"))
+    yield Hook(f"{loop}runner:_reduce_tick", _reduce_tick, ("tick", "init"))
     yield Hook(f"{loop}reduce:_resolve_waiters", _questions.resolve_waiters, ("tick", "state"))
 
     context = "workflows.context."

@@ -48,6 +48,7 @@ class Run:
         self.is_stock = self.is_ready = self.is_saved = self.has_ended = False
         self.attempts: dict[Address, Attempt] = {}
         self.old_setup: Any = None  # the last replayed event of an agent's `setup_agent`
+        self.reduced: tuple[Any, Any, Any] = None, None, None  # a tick, from and to what
         self._enter = kit.enclosing_run()  # the handler may be awaited after the `with` block
         self._sent: list[Sent] = []  # from outside, and not yet matched to a wait
         self._has_sent = asyncio.Event()
@@ -327,7 +328,8 @@ class Run:
                 error := _steps.ours(outcome.exception)
             ):
                 raise error
-        reduced = history.reduce(tick)
+        reduced = history.reduce(tick, self._runner.adapter.run_id)
+        self.reduced = tick, history.state, reduced
         if any(isinstance(order, commands.CommandFailWorkflow) for order in reduced[1]):
             return await self._apply(stock, tick)
         is_last = any(isinstance(order, commands.CommandCompleteRun) for order in reduced[1])
