@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import os
 from collections.abc import Callable
 from functools import partial
@@ -45,6 +46,16 @@ def llamaindex_memory() -> Turn:
     from llama_index.core.memory import Memory
 
     return partial(llamaindex_agent().run, memory=Memory.from_defaults("chat"))
+
+
+def llamaindex_history() -> Turn:
+    agent, history = llamaindex_agent(), list[Any]()
+
+    async def turn(said: str) -> None:
+        await (handler := agent.run(said, chat_history=list(history)))
+        history[:] = await (await handler.ctx.store.get("memory")).aget_all()
+
+    return turn
 
 
 def llamaindex_loop(calls: int) -> Turn:
@@ -120,6 +131,7 @@ def autogen_agent() -> Turn:
 CHATS: dict[str, tuple[str, str, Chat]] = {
     "LlamaIndex agent, with a Context": ("llamaindex", "llama_index", llamaindex_context),
     "LlamaIndex agent, with a Memory": ("llamaindex", "llama_index", llamaindex_memory),
+    "LlamaIndex agent, with chat_history": ("llamaindex", "llama_index", llamaindex_history),
     "CrewAI flow, with @persist": ("crewai", "crewai", crewai_flow),
     "Pydantic AI agent": ("pydantic", "pydantic_ai", pydantic_agent),
     "AutoGen agent": ("autogen", "autogen_agentchat", autogen_agent),
@@ -132,43 +144,36 @@ LOOPS: dict[str, tuple[str, str, Callable[[int], Turn]]] = {
 
 
 def run(report: Report) -> None:
-    usual = min(report.size.rounds, 10)
+    usual = min(report.size.rounds, 5)
     lengths = usual, 10 * usual
     cases: dict[str, list[tuple[Any, ...]]] = {}
     for name, (integration, package, chat) in CHATS.items():
-        for layout, is_one_run in {"a run for each turn": False, "one run": True}.items():
-            if report.has(package):
-                cases[f"{name}, {layout}"] = [(integration, chat, n, is_one_run) for n in lengths]
+        if report.has(package):
+            cases[name] = [(integration, chat, n) for n in lengths]
     for name, (integration, package, loop) in LOOPS.items():
         if report.has(package):
-            cases[name] = [(integration, partial(loop, n), 1, True) for n in lengths]
+            cases[name] = [(integration, partial(loop, n), 1) for n in lengths]
     for name, both in cases.items():
         with PROCESSES.Pool(1) as process:  # which keeps the patch from the other groups
-            sizes = [process.apply(_in_new_journal, one) for one in both]
+            sizes = [process.apply(_grow, one) for one in both]
         for turns, size in zip(lengths, sizes, strict=True):
             report.check(f"{name}: rows after {turns} turns", size / 1e3, "{:,.0f} kB")
         report.check(f"{name}: ten times the turns", sizes[1] / sizes[0], TIMES, "≤ 12")
 
 
-def _in_new_journal(integration: str, chat: Chat, turns: int, is_one_run: bool) -> int:
+def _grow(integration: str, chat: Chat, turns: int) -> int:
+    """The bytes of the journal's rows after a chat with a run for each turn."""
     resumable.configure(f"{os.urandom(8).hex()}.db")
     resumable.patch(integration)
-    return grow(chat, turns, is_one_run)
-
-
-def grow(chat: Chat, turns: int, is_one_run: bool) -> int:
-    """The bytes of the journal's rows after a chat whose messages have 500 characters."""
 
     async def talk() -> None:
         turn = chat()
-        async with contextlib.AsyncExitStack() as runs:
-            for number in range(turns):
-                if number == 0 or not is_one_run:
-                    await runs.aclose()
-                    await runs.enter_async_context(resumable.run(f"chat:{number}"))
+        for number in range(turns):
+            async with resumable.run(f"chat:{number}"):
                 await turn(_text())
 
-    asyncio.run(talk())
+    with contextlib.redirect_stdout(io.StringIO()):  # CrewAI prints each step
+        asyncio.run(talk())
     return sum(len(row.data) for row in journals.current().store.scan(limit=1_000_000))
 
 

@@ -66,12 +66,20 @@ def is_packed(packed: Packed) -> bool:
 
 
 async def pack(codec: Codec, memory: Any) -> Packed:
-    shell = codec.pack(memory)
+    """A replay builds it from a shell, unless it is given, and adds the messages that it lacks."""
     store: Any = getattr(memory, "chat_store", None)
-    if shell[0] == "lost" and type(store).__name__ == "SimpleChatStore":
-        # With pydantic 2.14, LlamaIndex can serialize one only while it is empty.
-        emptied = store.model_copy(update={"store": {}})
-        shell = codec.pack(memory.model_copy(update={"chat_store": emptied}))
+    is_simple = type(store).__name__ == "SimpleChatStore" and not codec.is_given(memory)
+
+    def holding(chats: dict[str, Any]) -> Packed:
+        emptied = store.model_copy(update={"store": chats})
+        return codec.pack(memory.model_copy(update={"chat_store": emptied}))
+
+    if is_simple and type(memory).__module__.startswith("llama_index."):
+        shell = holding({k: one for k, one in store.store.items() if k != memory.chat_store_key})
+    else:
+        shell = codec.pack(memory)
+    if is_simple and shell[0] == "lost":
+        shell = holding({})  # with pydantic 2.14, LlamaIndex can serialize only an empty one
     return ["memory", shell, codec.pack(await messages_of(memory))]
 
 

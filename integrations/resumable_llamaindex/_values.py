@@ -72,10 +72,13 @@ def is_component(value: Any) -> bool:
 
 
 class Codec:
-    """`given` holds the arguments of `run()`, which a restart passes again."""
+    """`given` holds what a restart passes to `run()` again: arguments, and a Context's memory."""
 
     def __init__(self, serializer: Any, given: dict[str, Any]) -> None:
         self.serializer, self._given = serializer, given
+
+    def is_given(self, value: Any) -> bool:
+        return any(value is one for one in self._given.values())
 
     def pack(self, value: Any, depth: int = 0) -> Packed:
         if isinstance(value, Lost):

@@ -9,14 +9,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from .._engine import call_records, steps
+from .._engine import call_records
 from .._engine.context import Call
 from .._engine.ops import NOW, Steps
 from .._entries import DONE, Note, Step
 from .._errors import Corrupt, Invalid
 from .._format.values import decode, digest, encode, read_header, write_json
 from .._format.values.tree import Tree, dumps
-from .modes import perform
 from .scopes import Session
 
 _PART, _USE = "part", "use of a part"
@@ -125,7 +124,7 @@ async def _put(
     session: Session, name: str, key: str, value: Any, builds_on: str | None, replace: bool = False
 ) -> None:
     write = partial(_write, encode(value), builds_on, replace)
-    await perform(steps.perform(session._call(Step, name, key, False), write), session._scope)
+    await session._perform(session._call(Step, name, key, False), write)
 
 
 def _write(result: str, builds_on: str | None, replace: bool, call: Call) -> Steps[None]:

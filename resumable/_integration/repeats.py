@@ -16,6 +16,7 @@ from .._format.values import decode, digest, encode, read_header, write_json
 from .._format.values.tree import Tree, dumps, hash_text
 
 _LIST, _TEXT = "repeats.list", "repeats.text"
+_SHORT_ENTRY = 4096  # not worth searching
 _FEWEST_BYTES, _FEWEST_ITEMS, _DEEPEST = 1024, 4, 32
 _STYLES: dict[str, Callable[[Tree], str]] = {"compact": dumps, "spaced": json.dumps}
 
@@ -47,7 +48,7 @@ class Repeats:
 
         If that text is not stored, use a new `Repeats` for later entries.
         """
-        if len(text := encode(value)) < _FEWEST_BYTES:
+        if len(text := encode(value)) < _SHORT_ENTRY:
             return None
         tree = read_header(text)
         return None if (short := self._shorten(tree, 0)) is tree else dumps(short)
