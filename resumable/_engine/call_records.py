@@ -31,15 +31,17 @@ K = TypeVar("K", bound=Keyable)
 def first_look(cls: type[C], call: Call, how: type[Read | Peek] = Read) -> Steps[C | None]:
     """Like `current`, but takes a call that its context has not recorded for new.
 
-    If that is wrong, storing it will fail.
+    If that is wrong, storing it will fail. A framework's steps are not loaded with their context,
+    so they count as new only the first time that it is entered.
     """
     if call.is_stored:
         if call.context is not None:
             finished = call.context.slots.results.pop(call.id, None)
             if isinstance(finished, cls):
                 return finished
-    elif call.key is None and not call.addressed:
-        return None
+    elif call.key is None:
+        if not call.addressed or (call.context is not None and call.context.record.version == 1):
+            return None
     return (yield from current(cls, call, how))
 
 

@@ -47,18 +47,11 @@ def perform(call: Call, procedure: Procedure) -> Steps[Any]:
         raise
 
 
-def _first_look(call: Call, likely_new: bool = False) -> Steps[Repeatable | None]:
-    """Spare a read that should find nothing. If it would have, storing the step will fail."""
-    assert call.context is not None
-    if not call.is_stored and (likely_new or call.context.record.version == 1):
-        return None
-    return (yield from call_records.current(Repeatable, call))
-
-
 def record(cls: type[Repeatable], value: Any, likely_new: bool, call: Call) -> Steps[Any]:
     """Store a step as finished, unless it is. Then run the call's body, if any, inside it."""
-    is_first = False
-    step = yield from _first_look(call, likely_new)
+    step, is_first = None, False
+    if call.is_stored or not likely_new:
+        step = yield from call_records.first_look(Repeatable, call)
     while step is None or step.is_dropped:
         step = (step or call_records.draft(cls, call)).record((yield NOW), encode(value))
         if (yield from call_records.store(call, step)):
@@ -78,7 +71,7 @@ def attempt(call: Call, unsaved: list[Repeatable] | None = None) -> Steps[Any]:
     With `unsaved`, the end of a body that returns is left there for its session to store.
     """
     assert call.context is not None
-    found = yield from _first_look(call)
+    found = yield from call_records.first_look(Repeatable, call)
     while True:
         step = found or call_records.draft(Step, call)
         require_not_pruned(step)

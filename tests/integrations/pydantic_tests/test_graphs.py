@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import itertools
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pydantic_graph import BaseNode, End, Graph, StepContext
 from pydantic_graph.join import ReduceFirstValue
 
 import resumable
+from resumable._runtime import journal as journals
 
 from .graphs import Down, State, builder, fail_once, fan, line, play
 
@@ -436,3 +438,30 @@ def test_a_graph_that_finishes_withdraws_what_it_no_longer_asks():
         play(line(ship))
     asks.clear()
     assert (play(line(ship)), resumable.pending()) == (True, [])
+
+
+def test_a_step_of_new_work_makes_two_commits_and_no_read(monkeypatch, tmp_path):
+    resumable.configure(tmp_path / "counted.db")
+    store, counts = journals.current().store, collections.Counter()
+
+    def counted(name, stock):
+        return lambda *args: counts.update([name]) or stock(*args)
+
+    for name in ("read", "commit"):
+        monkeypatch.setattr(store, name, counted(name, getattr(store, name)))
+
+    def step(number):
+        async def work(ctx):
+            ctx.state.count += 1
+
+        work.__name__ = f"work{number}"
+        return work
+
+    def cost(steps):
+        counts.clear()
+        play(line(*map(step, range(steps))), f"run-{steps}", state=State())
+        return counts.copy()
+
+    cost(1)
+    short, long = cost(2), cost(7)
+    assert long - short == {"commit": 10}
