@@ -105,10 +105,10 @@ class Log:
         for messages in conversations:
             if kit.is_storable(messages) and len(text := kit.encode(messages)) >= _FEWEST_BYTES:
                 found[_name_of(messages)] = len(messages), text
-        if earlier := [[name, *rest] for name, rest in found.items()]:
-            await self._session.put_metadata(_EARLIER, "", earlier)
-        self._earlier = earlier
-        for name, _, text in earlier:
+        self._earlier = [[name, *rest] for name, rest in found.items()]
+        if self._earlier:
+            await self._session.put_metadata(_EARLIER, "", self._earlier)
+        for name, _, text in self._earlier:
             self._repeats.add(name, text)
 
     async def write(self, position: int, entry: dict[str, Any]) -> None:
