@@ -204,24 +204,33 @@ def test_statements_are_prepared_only_in_a_session_of_our_own(server, url, opene
 
 
 @pytest.mark.parametrize("server", ["postgresql", "pgbouncer"], indirect=True)
-def test_a_journal_that_was_analyzed_while_tiny_is_still_read_by_index(server, url, opened):
-    scans = f"SELECT pg_stat_get_xact_numscans('{namespace(url)}.entries'::regclass)"
+def test_plans_made_for_a_tiny_journal_fetch_only_the_rows_wanted(server, url, opened):
+    ns = namespace(url)
+    rows_read = f"""
+        SELECT sum(pg_stat_get_xact_tuples_returned(oid))::text FROM pg_class
+        WHERE relnamespace = '{ns}'::regnamespace AND relname ~ '^entries'
+    """
 
-    def full_scans(link):
+    def indexed(id, version=0):
+        return write(id, version, keys=(f"k{id}",))
+
+    def cost(link):
         link._query("BEGIN")
-        before = link._query(scans)
-        assert link.commit(Batch("sender", 1, [write("a", 1)], None, True)) is Verdict.APPLIED
-        assert link.read("a").version == 2
-        after = link._query(scans)
+        [(before,)] = link._query(rows_read)
+        assert link.commit(Batch("sender", 1, [indexed("z", 1)], None, True)) is Verdict.APPLIED
+        assert link.read("z").version == 2
+        assert [row.id for row in link.range("k98", "l", 2)] == ["99", "z"]
+        [(after,)] = link._query(rows_read)
         link._query("COMMIT")
-        return before, after
+        return int(after) - int(before)
 
     store = opened(url)
-    put(store, "a")
+    assert store.commit([indexed("z")], SYNCED)
     with admin(server) as db:
-        db.execute(f"ANALYZE {namespace(url)}.entries")
-    before, after = store._server.ask(full_scans)
-    assert after == before
+        db.execute(f"ANALYZE {ns}.entries, {ns}.index_entries")
+    assert store.commit([indexed("99")], SYNCED) and len(store.range("k", "l", 9)) == 2
+    assert store.commit([indexed(str(n)) for n in range(99)], SYNCED)
+    assert 0 < store._server.ask(cost) < 20
 
 
 def test_no_setting_stays_in_a_session_that_a_pooler_gives_to_others(pgbouncer, opened):

@@ -58,12 +58,14 @@ END $$;
 
 CREATE OR REPLACE FUNCTION {ns}.range(ours text, after bytea, before bytea, most bigint)
 RETURNS SETOF {ns}.entries
-LANGUAGE plpgsql SET enable_sort = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+LANGUAGE plpgsql SET enable_sort = off AS $$
 DECLARE
     ignored boolean := {ns}.admit(ours);
 BEGIN
-    RETURN QUERY SELECT id, version, parent, flag, data, keys
-    FROM {ns}.index_entries LEFT JOIN {ns}.entries USING (id)
+    -- With a plain join, a plan made for a tiny table could walk all entries for each key.
+    RETURN QUERY SELECT listed.id, version, parent, flag, data, keys
+    FROM {ns}.index_entries listed
+    LEFT JOIN LATERAL (SELECT * FROM {ns}.entries WHERE id = listed.id LIMIT 1) entry ON true
     WHERE key > after AND key < before ORDER BY key LIMIT most;
 END $$;
 
