@@ -39,9 +39,10 @@ def first_look(cls: type[C], call: Call, how: type[Read | Peek] = Read) -> Steps
             finished = call.context.slots.results.pop(call.id, None)
             if isinstance(finished, cls):
                 return finished
-    elif call.key is None:
-        if not call.addressed or (call.context is not None and call.context.record.version == 1):
-            return None
+    elif call.key is None and (
+        not call.addressed or (call.context and call.context.record.version == 1)
+    ):
+        return None
     return (yield from current(cls, call, how))
 
 
