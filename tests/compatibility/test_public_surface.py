@@ -50,6 +50,8 @@ def described(name, thing):
 
 def commands():
     for name, command in sorted(main.commands.items()):
+        if not command.params:
+            yield f"$ resumable {name}"
         for one in command.params:
             words = " ".join(one.opts) if isinstance(one, click.Option) else one.name.upper()
             yield f"$ resumable {name} {words}{' (required)' * one.required}"
