@@ -13,7 +13,7 @@ from resumable import _integration as kit
 
 from . import _memory, _sessions
 from ._agents import is_a
-from ._values import checksum
+from ._values import Packed, checksum
 
 _ENTRY, _EARLIER, _SHORT = "tick", "earlier messages", "short"
 _FEWEST_BYTES = 8192  # a shorter conversation stays in the log
@@ -29,6 +29,9 @@ class Omitted:
         raise omitted_error()
 
     def __getitem__(self, key: Any) -> Any:
+        raise omitted_error()
+
+    def __str__(self) -> str:
         raise omitted_error()
 
 
@@ -89,6 +92,16 @@ class Log:
             self._repeats.add(name, text)
         stored = await _sessions.series(self._session, _ENTRY)
         return [self._repeats.expand(one[_SHORT]) if _SHORT in one else one for one in stored]
+
+    def warn_if_omitted(self, packed: list[Packed]) -> None:
+        """The caller may save these values without looking at each message."""
+        if f"{__name__}:{Omitted.__name__}" in str(packed):
+            kit.warn(
+                f"A call in run {self._session.run!r} is replayed without the conversation that it "
+                "began with, so its result or ctx.store has placeholders for those messages. Do "
+                "not save them. Give it the same memory as then, or use a new run id.",
+                error=Invalid,
+            )
 
     def lost(self, position: int) -> Corrupt:
         return Corrupt(

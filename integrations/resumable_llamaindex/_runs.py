@@ -15,7 +15,7 @@ from workflows.runtime.types.step_function import as_step_worker_function
 from resumable import AlreadyAnswered, Busy, ResumableError
 from resumable import _integration as kit
 
-from . import _agents, _sessions, _steps, _turns
+from . import _agents, _memory, _sessions, _steps, _turns
 from ._answers import Inbox, Sent
 from ._given import Stores
 from ._history import History, asked_again, execution, is_waiting
@@ -147,9 +147,9 @@ class Run:
     async def _open(self, start: Any) -> bool:
         workflow, serializer, cursor = self._runner.workflow, self.queues.serializer, self.origin
         given = {} if start is None else fields(start)
-        self.codec = Codec(serializer, given)
         self._input = input_of(start)
         self._identity = Identity(workflow, start, await self.queues.state_store.get_state())
+        self.codec = Codec(serializer, given, self._identity.stored_memories())
         self.stores, memory = self._identity.stores, given.get("memory")
         if cursor and not cursor.is_finished and (start is None or cursor.input == self._input):
             if self.is_forking and cursor.is_asking:  # the answer says which branch this is
@@ -204,13 +204,16 @@ class Run:
             shown = self._replay(entries, start, seen)
             self._offer_held()
         runner, history = self._runner, self.history
+        if self.log.is_partial and (cursor or history.result is None):  # or `redo` has reopened it
+            raise omitted_error()
         if history.result is None:
-            if self.log.is_partial:  # `redo` has reopened it
-                raise omitted_error()
             self._identity.check_restored(self.session)
         else:
             await self._identity.note_replayed(self.session)
         await self._restore_store(entries, cursor)
+        if self.log.is_partial:
+            kept = [one for one in self.store.recorded.values() if not _memory.is_packed(one)]
+            self.log.warn_if_omitted([self.codec.pack(history.result), *kept])
 
         self.old_setup = history.handled.get("setup_agent")
         history.state.elapsed_alive = runner.state.elapsed_alive
@@ -364,7 +367,8 @@ class Run:
         if is_last:
             await self._turn.finish()
             await self._pending.withdraw_unused(None)
-            if self.log.has_earlier_messages and not history.questions:  # or a branch needs them
+            # A branch, or a Context that was saved on the way, would not bring them again.
+            if self.log.has_earlier_messages and not (history.questions or self.is_saved):
                 await self.log.drop_earlier_messages(await self._identity.conversations())
         elif is_result and where not in unfinished(history.state):
             await self._pending.withdraw_unused(where)
@@ -398,6 +402,15 @@ class Run:
             raise
 
     async def record_store(self) -> None:
+        """A tool that is cancelled meanwhile waits, or the next entry would take the same place."""
+        writing = asyncio.ensure_future(self._record_store())
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            await asyncio.shield(writing)
+            raise
+
+    async def _record_store(self) -> None:
         async with self._writing:
             await self.log.write(self.history.position, await self._changes())
             self.history.position += 1

@@ -72,10 +72,16 @@ def is_component(value: Any) -> bool:
 
 
 class Codec:
-    """`given` holds what a restart passes to `run()` again: arguments, and a Context's memory."""
+    """`given` holds what a restart passes to `run()` again: arguments, and a Context's memory.
 
-    def __init__(self, serializer: Any, given: dict[str, Any]) -> None:
+    `at_hand` holds more that records may name as given, though the next restart may lack it.
+    """
+
+    def __init__(
+        self, serializer: Any, given: dict[str, Any], at_hand: dict[str, Any] | None = None
+    ) -> None:
         self.serializer, self._given = serializer, given
+        self._at_hand = given | (at_hand or {})
 
     def is_given(self, value: Any) -> bool:
         return any(value is one for one in self._given.values())
@@ -112,8 +118,8 @@ class Codec:
         match packed:
             case str():
                 return kit.decode(packed)
-            case ["given", name, _] if name in self._given:
-                return self._given[name]
+            case ["given", name, _] if name in self._at_hand:
+                return self._at_hand[name]
             case ["error", text]:
                 return kit.decode_error(text)
             case ["list" | "tuple" as kind, items]:

@@ -79,7 +79,7 @@ def test_an_open_turn_keeps_what_it_builds_on_when_old_turns_are_pruned():
     assert copies("word") == 0
 
 
-def test_a_chat_goes_on_after_all_of_it_was_pruned():
+def test_a_chat_that_was_pruned_as_a_whole_runs_nothing_again():
     say = chat()
     for turn in range(5):
         say(turn)

@@ -1,17 +1,22 @@
 """A chat's journal holds each message a few times, however many turns follow it."""
 
+import asyncio
+import contextlib
+
 import pytest
 from integrations.growth import TEXT, copies, prune
 from llama_index.core.agent.workflow import AgentInput, FunctionAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer, Memory
+from llama_index.core.tools import FunctionTool
 from privacy.encrypting import OLD, cli, files_in, holds, use_keys
-from workflows import Context
+from workflows import Context, Workflow, step
+from workflows.events import StartEvent, StopEvent
 from workflows.runtime.control_loop import reduce
 
 import resumable
 
-from .apps import act, acts, killed, model, play, reply, within
+from .apps import Done, Job, act, acts, killed, model, play, point, reply, within
 
 LOOK = [("look", {})]
 
@@ -97,8 +102,129 @@ def test_a_forced_replay_never_takes_other_messages_for_the_dropped_ones(warning
     replayed, shown = within(None, forced)
     assert replayed == said and acts() == ["look"] and memory.get_all() == earlier("other")
     assert any("adds nothing" in one for one in warnings())
-    with pytest.raises(resumable.Invalid, match="same memory"):
-        _ = shown[1].content
+    assert not any("placeholders" in one for one in warnings())
+    for use in (lambda message: message.content, str):
+        with pytest.raises(resumable.Invalid, match="same memory"):
+            use(shown[1])
+
+
+class Transcript(Workflow):
+    @step
+    async def add(self, ctx: Context, ev: StartEvent) -> StopEvent:
+        await ev.memory.aput(ChatMessage(content=act("add")))
+        messages = await ev.memory.aget_all()
+        await ctx.store.set("messages", messages if ev.to == "store" else [])
+        return StopEvent(messages if ev.to == "result" else None)
+
+
+class Clear(Workflow):
+    @step
+    async def clear(self, ev: StartEvent) -> StopEvent:
+        await ev.memory.aset([ChatMessage(content=act("clear"))])
+        return StopEvent()
+
+
+@pytest.mark.parametrize("to", ["result", "store", "nowhere"])
+def test_a_replay_warns_if_it_hands_out_placeholders(to, warnings):
+    async def chat():
+        await Transcript().run(memory=memory, to=to)
+        await Clear().run(memory=memory)
+
+    memory = buffer()
+    within("a", chat)
+    within("a", chat)
+    assert acts() == ["add", "clear"] and [one.content for one in memory.get_all()] == ["clear"]
+    assert any("placeholders" in one for one in warnings()) == (to != "nowhere")
+
+
+class Saved(Workflow):
+    """Its caller saves the Context during the first step."""
+
+    @step
+    async def wait(self, ctx: Context, ev: StartEvent) -> Job:
+        ctx.write_event_to_stream(Job())
+        await asyncio.sleep(0.05)
+        return Job(history=ev.get("history", []))
+
+    @step
+    async def fetch(self, ctx: Context, ev: Job) -> Done:
+        return Done(history=ev.history, memory=await ctx.store.get("memory", None))
+
+    @step
+    async def answer(self, ev: Done) -> StopEvent:
+        if acts() == ["down"]:
+            raise ConnectionError(act("failed"))
+        return StopEvent([*(ev.memory.get_all() if ev.memory else ev.history), act("answer")])
+
+
+def saved_on_the_way(memory=None, **inputs):
+    """Runs a turn, and returns a function that resumes it from the saved Context."""
+    workflow, saved = Saved(), {}
+
+    async def main():
+        ctx = Context(workflow)
+        if memory:
+            await ctx.store.set("memory", memory)
+        handler = workflow.run(ctx=ctx, **inputs)
+        async for event in handler.stream_events():
+            if isinstance(event, Job):
+                saved.update(ctx.to_dict())
+        await handler
+
+    with contextlib.suppress(ConnectionError):
+        within("a", main)
+    return lambda: within(None, lambda: workflow.run(ctx=Context.from_dict(workflow, saved)))
+
+
+def test_a_context_saved_in_a_turn_replays_it_whole_after_it_has_finished():
+    resume = saved_on_the_way(history=earlier())
+    assert resume() == [*earlier(), "answer"] and acts() == ["answer"]
+
+
+def test_a_saved_context_is_refused_if_a_retry_has_dropped_the_conversation():
+    act("down")
+    resume = saved_on_the_way(history=earlier())
+    assert play(Saved(), history=earlier()) == [*earlier(), "answer"]
+    with pytest.raises(resumable.Invalid, match="leaves out the conversation"):
+        resume()
+    assert play(Saved(), history=earlier()) == [*earlier(), "answer"]
+    assert acts() == ["down", "failed", "answer"]
+
+
+def test_a_saved_context_brings_its_memory_to_the_events_that_held_it():
+    act("down")
+    resume = saved_on_the_way(buffer())
+    assert resume() == resume() == [*earlier(), "answer"]
+    assert acts() == ["down", "failed", "answer"]
+
+
+@pytest.mark.parametrize("delay", range(5))
+def test_a_tool_that_is_cancelled_while_the_store_is_recorded_costs_no_step(delay):
+    class Impatient(Workflow):
+        @step
+        async def first(self, ctx: Context, ev: StartEvent) -> Job:
+            async def note(ctx: Context) -> None:
+                """Take a note."""
+                await ctx.store.set("note", "kept")
+                has_written.set()
+
+            has_written = asyncio.Event()
+            call = asyncio.create_task(FunctionTool.from_defaults(async_fn=note).acall(ctx=ctx))
+            await has_written.wait()
+            for _ in range(delay):
+                await asyncio.sleep(0)
+            call.cancel()
+            await asyncio.wait([call])
+            return Job(text=act("first"))
+
+        @step
+        async def second(self, ctx: Context, ev: Job) -> StopEvent:
+            point("second")
+            return StopEvent([act("second"), await ctx.store.get("note")])
+
+    killed("second", play, Impatient())
+    assert play(Impatient()) == play(Impatient()) == ["second", "kept"]
+    assert acts() == ["first", "second"]
 
 
 @pytest.mark.parametrize("erase", [lambda: resumable.forget("1"), prune], ids=["forget", "prune"])
