@@ -66,6 +66,22 @@ class Job:
         return self.value
 
 
+class _Signal:
+    """Wakes one thread. An Event is slower, and gevent may put in a queue that only wakes
+    greenlets, even where threads are real."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def send(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it was sent before
+            self._lock.release()
+
+    def wait(self, timeout: float = -1) -> bool:
+        return self._lock.acquire(timeout=timeout)
+
+
 def _deliver(jobs: list[Job]) -> None:
     """Waking an event loop is slow, so each is woken once."""
     by_loop: dict[AbstractEventLoop | None, list[Job]] = {}
@@ -90,12 +106,10 @@ def _wake_in_turn(jobs: list[Job]) -> None:
     *others, last = jobs
     for job, following in zip(others, jobs[1:], strict=True):
         job.wake_next = following.wake
-    all_awake: queue.SimpleQueue[None] = queue.SimpleQueue()
-    last.wake_next = partial(all_awake.put, None)
+    all_awake = _Signal()
+    last.wake_next = all_awake.send
     jobs[0].wake()
-    try:
-        all_awake.get(timeout=_PROMPT)
-    except queue.Empty:  # one was interrupted, or is slow
+    if not all_awake.wait(_PROMPT):  # one was interrupted, or is slow
         _wake(jobs)
 
 
@@ -126,16 +140,15 @@ class GroupCommitter:
                 return admit() and self._store.commit(writes, durability)
             finally:
                 self._writers.discard(me)
-        done: queue.SimpleQueue[None] = queue.SimpleQueue()
-        job = Job(partial(self._store.commit, writes, durability), partial(done.put, None))
+        done = _Signal()
+        job = Job(partial(self._store.commit, writes, durability), done.send)
         job.writes, job.durability, job.admit = writes, durability, admit
         try:
             self.submit(job)
-            done.get()
+            done.wait()
         except BaseException:
             if not job.claim():  # it is being written, and our caller will read it next
-                with contextlib.suppress(queue.Empty):
-                    done.get(timeout=_IDLE)
+                done.wait(_IDLE)
             raise
         if job.wake_next is not None:
             job.wake_next()

@@ -50,3 +50,32 @@ def test_concurrent_requests_fire_each_effect_once(durable_journal, patched_in):
     ran = subprocess.run(command, capture_output=True, text=True, timeout=90)
     assert (ran.returncode, ran.stderr) == (0, "")
     assert sorted(map(int, ran.stdout.split())) == list(range(12))
+
+
+REAL_THREADS = """
+from gevent import monkey
+monkey.patch_all(thread=False)
+import os, threading, time
+import resumable
+from resumable._stores.sqlite.connection import Connection
+
+sync_log = Connection.sync_log
+Connection.sync_log = lambda self: (time.sleep(0.05), sync_log(self))  # so that commits queue
+
+@resumable.effect(key="{order}")
+def charge(order):
+    os.write(1, f"{order} ".encode())
+
+charge(0)
+threads = [threading.Thread(target=charge, args=[n]) for n in range(6)]
+[thread.start() for thread in threads]
+[thread.join() for thread in threads]
+"""
+
+
+@pytest.mark.parametrize("durable_journal", ["sqlite"], indirect=True)
+def test_threads_that_gevent_leaves_unpatched_share_commits(durable_journal):
+    command = [sys.executable, "-Wignore", "-c", REAL_THREADS]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert sorted(map(int, ran.stdout.split())) == list(range(6))
