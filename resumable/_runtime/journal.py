@@ -60,9 +60,11 @@ class Journal:
 
     def admit(self, writes: Sequence[Write], durability: Durability, unread: str | None) -> bool:
         """Whether to try a commit. `unread` is an id that it inserts, and nobody has looked for."""
+        if unread is not None and self.peek(unread) is not None:
+            return False  # a replay, which the guard must not refuse
         if self.guard.is_due(writes, durability):
             self.guard.check(self.store)
-        return unread is None or self.peek(unread) is None
+        return True
 
     def peek(self, id: str) -> Row | None:
         row = self.store.read(id)

@@ -13,6 +13,7 @@ from stores.rows import ORDERED, SYNCED, posix
 
 import resumable
 from resumable import Invalid, Unavailable
+from resumable._format import keyring
 from resumable._format.rows import Row, Write
 from resumable._runtime import journal as journals
 from resumable._stores import group_commit
@@ -260,3 +261,33 @@ def test_a_thread_that_has_left_its_group_keeps_no_other_asleep():
     jobs = [Job(lambda: None, partial(woken.append, name)) for name in "abc"]
     group_commit._deliver(jobs)  # nobody is there to wake the next
     assert set(woken) == set("abc")
+
+
+@pytest.mark.parametrize("caller", ["thread", "task"])
+def test_a_plain_record_replays_without_keys_after_a_refused_call(caller, tmp_path, monkeypatch):
+    path, fired = tmp_path / "journal.db", []
+
+    def body(order):
+        fired.append(order)
+        return order
+
+    async def body_async(order):
+        return body(order)
+
+    def charge(order):
+        if caller == "thread":
+            return resumable.effect(key="{order}", name="charge")(body)(order)
+        return asyncio.run(resumable.effect(key="{order}", name="charge")(body_async)(order))
+
+    resumable.configure(path)
+    charge("plain")
+    with monkeypatch.context() as patch:
+        patch.setenv(keyring.VARIABLE, keyring.generate())
+        charge("encrypted")
+    resumable.configure(path)
+    monkeypatch.setattr(GroupCommitter, "is_busy", True)
+    monkeypatch.setattr(GroupCommitter, "is_held_up", False)
+    with pytest.raises(Unavailable, match="is encrypted"):
+        charge("new")
+    assert charge("plain") == "plain"
+    assert fired == ["plain", "encrypted"]
