@@ -5,7 +5,7 @@ finished, that copy goes: a retry brings the same messages, and other runs' reco
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from resumable import Corrupt, Invalid
@@ -57,7 +57,7 @@ def _name_of(messages: list[Any]) -> str:
     return _memory.digest_of(messages) if all(map(_is_message, messages)) else checksum(messages)
 
 
-def _find(name: str, count: int, conversations: list[list[Any]]) -> list[Any] | None:
+def _find(name: str, count: int, conversations: Iterable[list[Any]]) -> list[Any] | None:
     starts = (one[:count] for one in conversations if len(one) >= count)
     return next((one for one in starts if _name_of(one) == name), None)
 
@@ -72,7 +72,7 @@ class Log:
         self._repeats = kit.Repeats()
         self._earlier: list[list[Any]] = []  # of each conversation: its name, length and text
 
-    async def read(self, conversations: Iterable[list[Any]] = ()) -> list[dict[str, Any]]:
+    async def read(self, conversations: Sequence[list[Any]] = ()) -> list[dict[str, Any]]:
         """All entries, checked for a gap. `conversations` are those that the caller brought."""
         if self._session.is_new:
             return []
@@ -81,17 +81,31 @@ class Log:
             raise self.lost(len(entries))
         return entries
 
-    async def entries(self, conversations: Iterable[list[Any]] = ()) -> list[dict[str, Any]]:
+    async def entries(self, conversations: Sequence[list[Any]] = ()) -> list[dict[str, Any]]:
         self._earlier = await self._session.recorded(_EARLIER, "", [])
         for name, count, text in self._earlier:
             if text is None:
-                found = _find(name, count, list(conversations))
+                found = await self._find_dropped(name, count, conversations)
                 if found is None or not kit.is_storable(found):
                     self.is_partial, found = True, [Omitted()] * count
                 text = kit.encode(found)
             self._repeats.add(name, text)
         stored = await _sessions.series(self._session, _ENTRY)
         return [self._repeats.expand(one[_SHORT]) if _SHORT in one else one for one in stored]
+
+    async def _find_dropped(
+        self, name: str, count: int, brought: Sequence[list[Any]]
+    ) -> list[Any] | None:
+        """A later turn may have rewritten the memory. It then kept the copy that it began with."""
+        if (found := _find(name, count, brought)) is not None or not brought:
+            return found
+        for later in await self._session.later_sessions():
+            kept = [
+                kit.decode(text) for _, _, text in await later.recorded(_EARLIER, "", []) if text
+            ]
+            if (found := _find(name, count, kept)) is not None:
+                return found
+        return None
 
     def warn_if_omitted(self, packed: list[Packed]) -> None:
         """The caller may save these values without looking at each message."""

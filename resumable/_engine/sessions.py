@@ -11,9 +11,9 @@ from .._format.values import encode
 from . import call_records, calls, cancellation, masking, runs, spans, suspend, waits
 from .claim import claim
 from .context import Call, ReplayContext
-from .ops import NOW, OWN, Alive, Commit, Steps, outcome_of, throw
+from .ops import NOW, OWN, Alive, Commit, Scan, Steps, outcome_of, throw
 from .replay import failures, loading
-from .storage import load, require_may_continue, require_not_pruned, save
+from .storage import each, load, require_may_continue, require_not_pruned, save
 
 
 class Terms(NamedTuple):
@@ -61,6 +61,14 @@ def find(id: str) -> Steps[Session]:
         )
     require_not_pruned(session)
     return session
+
+
+def later_than(session: Record) -> Steps[list[Session]]:
+    """The sessions that began after this one in the same run or step, in order."""
+    siblings: list[Record] = []
+    yield from each(siblings.append, Scan(parent=session.parent))
+    siblings.sort(key=lambda one: one.position)
+    return [one for one in siblings if isinstance(one, Session) and one.position > session.position]
 
 
 def hold(

@@ -99,6 +99,12 @@ class Session(StepScope):
         """While `prune` keeps this, it keeps another session, or a step there and all after it."""
         await self.put_part("relies on", id, None, id)
 
+    async def later_sessions(self) -> list[StepScope]:
+        """Those that followed it in the same run or step, to read with `recorded`."""
+        later = await perform(sessions.later_than(self._context.record), self._scope)
+        contexts = [ReplayContext(one, one.run, None, is_fenced=False) for one in later]
+        return [StepScope(self._scope._replace(context=one)) for one in contexts]
+
     async def __aenter__(self) -> Self:
         return self
 

@@ -124,16 +124,29 @@ class Clear(Workflow):
         return StopEvent()
 
 
+@pytest.mark.parametrize("turns", [1, 3])
+def test_turns_replay_whole_after_a_later_one_has_rewritten_the_memory(turns, warnings):
+    async def chat():
+        said = [list(await Transcript().run(memory=memory, to="result")) for _ in range(turns)]
+        await Clear().run(memory=memory)
+        return [[one.content for one in messages] for messages in said]
+
+    memory, before = buffer(), [one.content for one in earlier()]
+    expected = [before + ["add"] * (turn + 1) for turn in range(turns)]
+    assert within("a", chat) == within("a", chat) == expected
+    assert acts() == ["add"] * turns + ["clear"] and not warnings()
+    assert [one.content for one in memory.get_all()] == ["clear"]
+
+
 @pytest.mark.parametrize("to", ["result", "store", "nowhere"])
 def test_a_replay_warns_if_it_hands_out_placeholders(to, warnings):
-    async def chat():
-        await Transcript().run(memory=memory, to=to)
-        await Clear().run(memory=memory)
+    async def chat(memory):
+        async with resumable.run("a", on_mismatch="replay"):
+            await Transcript().run(memory=memory, to=to)
 
-    memory = buffer()
-    within("a", chat)
-    within("a", chat)
-    assert acts() == ["add", "clear"] and [one.content for one in memory.get_all()] == ["clear"]
+    within(None, lambda: chat(buffer()))
+    within(None, lambda: chat(buffer(earlier("other"))))
+    assert acts() == ["add"]
     assert any("placeholders" in one for one in warnings()) == (to != "nowhere")
 
 
