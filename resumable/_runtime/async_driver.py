@@ -12,7 +12,7 @@ from .._engine import ops
 from .._engine.context import Halt, Pause
 from .._engine.ops import Steps
 from .._errors import Invalid
-from .._format.rows import Row
+from .._format.rows import ABSENT, Row
 from .._stores.group_commit import Job
 from . import concurrency
 from .driver import Driver, duration, is_async, unwrap
@@ -51,6 +51,7 @@ class AsyncDriver(Driver):
     point at which the protocol sleeps or runs user code."""
 
     _cancelled: BaseException | None = None
+    _unread: str | None = None  # the id of a Peek that is left to the next commit
 
     def __init__(self, journal: Journal | None = None, scope: Scope | None = None) -> None:
         require_asyncio()
@@ -111,11 +112,23 @@ class AsyncDriver(Driver):
         return await self._in_thread(lambda: self._PERFORM[kind](self, op))
 
     async def _peek_async(self, op: ops.Peek) -> Row | None:
-        store = self.journal.opened
-        if (store and not store.is_local) or self._leaves_to_commit(op):
+        """A trip to a thread costs more than a read, so a new key makes one for read and commit.
+
+        Only while the writer is idle, since a replay should not queue behind commits.
+        """
+        journal = self.journal
+        if journal.opened and not journal.opened.is_local:
+            return None
+        if journal.last_key_was_new and journal.writer and journal.writer.is_idle:
+            self._unread = op.id
             return None
         row: Row | None = await self._in_thread(lambda: self._peek(op))
         return row
+
+    def _take_unread(self, op: ops.Commit) -> str | None:
+        unread, self._unread = self._unread, None
+        # The call may have been refused before it got to insert that row.
+        return unread if unread and (unread, ABSENT) in [w[:2] for w in op.writes] else None
 
     async def _yield_to_loop(self) -> None:
         self._heed_cancellation()

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from .._engine import ops
 from .._engine.ops import Steps
-from .._format.rows import ABSENT, Row
+from .._format.rows import Row
 from . import concurrency
 from . import journal as journals
 from . import scope as scopes
@@ -25,8 +25,6 @@ _RLock = type(threading.RLock())  # without the function that picks the class
 
 class Driver:
     """One caller's session with the journal. What it owns counts as abandoned once it exits."""
-
-    _unread: str | None = None  # the id of a Peek that is left to the next commit
 
     def __init__(self, journal: Journal | None = None, scope: Scope | None = None) -> None:
         if scope is None and journal is None:
@@ -66,26 +64,7 @@ class Driver:
             return ops.Outcome(error=escaping.args[0])
 
     def _peek(self, op: ops.Peek) -> Row | None:
-        journal = self.journal
-        if not journal.store.is_local:
-            return None
-        is_crowded = journal.writer is not None and journal.writer.is_busy
-        return None if is_crowded and self._leaves_to_commit(op) else journal.peek(op.id)
-
-    def _leaves_to_commit(self, op: ops.Peek) -> bool:
-        """Let the committer's thread look for a key that is probably new, where it will commit it.
-
-        Not while it is held up, since a replay should not have to wait for that.
-        """
-        journal = self.journal
-        if journal.last_key_was_new and journal.writer and not journal.writer.is_held_up:
-            self._unread = op.id
-        return self._unread == op.id
-
-    def _take_unread(self, op: ops.Commit) -> str | None:
-        unread, self._unread = self._unread, None
-        # The call may have been refused before it got to insert that row.
-        return unread if unread and (unread, ABSENT) in [w[:2] for w in op.writes] else None
+        return self.journal.peek(op.id) if self.journal.store.is_local else None
 
     def _own(self, op: ops.Own) -> str:
         if self._owner is None:
@@ -118,7 +97,7 @@ class Driver:
         ops.Scan: lambda self, op: self.journal.store.scan(**op._asdict()),
         ops.Range: lambda self, op: self.journal.store.range(*op),
         ops.Count: lambda self, op: self.journal.store.count(op.prefix),
-        ops.Commit: lambda self, op: self.journal.commit(*op, self._take_unread(op)),
+        ops.Commit: lambda self, op: self.journal.commit(op.writes, op.durability),
         ops.Now: lambda self, op: self.journal.store.now(),
         ops.Alive: lambda self, op: self.journal.alive(op.owner),
         ops.Alone: lambda self, op: concurrency.is_alone(self.scope),

@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from typing import Any
 
 from .._format.rows import Durability, Row, Write
@@ -50,13 +49,9 @@ class Journal:
                     self.opened = store
         return self.opened
 
-    def commit(
-        self, writes: Sequence[Write], durability: Durability, unread: str | None = None
-    ) -> bool:
-        admit = partial(self.admit, writes, durability, unread)
-        if self.writer is None:
-            return admit() and self.store.commit(writes, durability)
-        return self.writer.commit(writes, durability, admit)
+    def commit(self, writes: Sequence[Write], durability: Durability) -> bool:
+        committer = self.writer or self.store
+        return self.admit(writes, durability, None) and committer.commit(writes, durability)
 
     def admit(self, writes: Sequence[Write], durability: Durability, unread: str | None) -> bool:
         """Whether to try a commit. `unread` is an id that it inserts, and nobody has looked for."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 _IDLE = 1.0  # seconds after which the thread ends
 _LARGEST_GROUP = 256  # other processes wait for a group to be written
-_PROMPT = 0.02  # seconds in which a commit, or the waking of a group's threads, usually ends
+_WAKING = 0.02  # seconds in which a group's threads usually wake each other
 
 
 class Job:
@@ -109,7 +108,7 @@ def _wake_in_turn(jobs: list[Job]) -> None:
     all_awake = _Signal()
     last.wake_next = all_awake.send
     jobs[0].wake()
-    if not all_awake.wait(_PROMPT):  # one was interrupted, or is slow
+    if not all_awake.wait(_WAKING):  # one was interrupted, or is slow
         _wake(jobs)
 
 
@@ -122,27 +121,21 @@ class GroupCommitter:
         self._serving = threading.Lock()
         self._thread: int | None = None
         self._writers: set[int] = set()  # threads that are committing; the store has its own locks
-        self._began = 0.0  # when the store last went from idle to busy
 
-    def commit(
-        self,
-        writes: Sequence[Write],
-        durability: Durability,
-        admit: Callable[[], bool] = lambda: True,
-    ) -> bool:
+    def commit(self, writes: Sequence[Write], durability: Durability) -> bool:
         """Commit on this thread, or together with those waiting if that would save time."""
         me = threading.get_ident()
         if me in self._writers or me == self._thread:  # in a signal handler or a finalizer
-            return admit() and self._store.commit(writes, durability)
+            return self._store.commit(writes, durability)
         if not self._writers or (durability is not Durability.SYNCED and self._has_one_caller):
             try:
-                self._begin(me)
-                return admit() and self._store.commit(writes, durability)
+                self._writers.add(me)
+                return self._store.commit(writes, durability)
             finally:
                 self._writers.discard(me)
         done = _Signal()
         job = Job(partial(self._store.commit, writes, durability), done.send)
-        job.writes, job.durability, job.admit = writes, durability, admit
+        job.writes, job.durability = writes, durability
         try:
             self.submit(job)
             done.wait()
@@ -154,24 +147,14 @@ class GroupCommitter:
             job.wake_next()
         return bool(job.result())
 
-    def _begin(self, thread: int) -> None:
-        if not self._writers:  # or else it waits for an older commit
-            self._began = time.monotonic()
-        self._writers.add(thread)
-
     @property
     def _has_one_caller(self) -> bool:
         """With no sync to share, waiting for that one beats a trip to a third thread."""
         return len(self._writers) == 1 and self._thread not in self._writers
 
     @property
-    def is_busy(self) -> bool:
-        return bool(self._writers)
-
-    @property
-    def is_held_up(self) -> bool:
-        """Whether a commit has been under way for long, as behind a stopped process."""
-        return self.is_busy and time.monotonic() - self._began > _PROMPT
+    def is_idle(self) -> bool:
+        return not self._writers and self._jobs.empty()
 
     def submit(self, job: Job) -> None:
         self._jobs.put(job)
@@ -195,13 +178,15 @@ class GroupCommitter:
         me = threading.get_ident()
         while taken := self._take(timeout):
             jobs = [job for job in taken if job.claim()]
-            self._begin(me)
+            self._writers.add(me)
             due = [job for job in jobs if _is_admitted(job)]
             if len(due) < 2 or not self._commit_together(due):
                 for job in due:
                     job.run()
-            self._writers.discard(me)
+            if len(jobs) < 2:  # or else those that wake first would each commit alone
+                self._writers.discard(me)
             _deliver(jobs)
+            self._writers.discard(me)
 
     def _take(self, timeout: float) -> list[Job]:
         jobs: list[Job] = []

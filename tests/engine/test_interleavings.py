@@ -21,11 +21,11 @@ def before_storing(monkeypatch):
     def arrange(kind, state, action):
         commit, actions = journal.commit, [action]
 
-        def watched(writes, *more):
+        def watched(writes, durability):
             records = [from_row(write.row) for write in writes if write.row]
             if actions and (kind, state) in [(one.kind, one.state) for one in records]:
                 actions.pop()()
-            return commit(writes, *more)
+            return commit(writes, durability)
 
         monkeypatch.setattr(journal, "commit", watched)
 

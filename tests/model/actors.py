@@ -235,7 +235,7 @@ class _Journal(journals.Journal):
     def range(self, after, before, limit):
         return list(ask(ops.Range(after, before, limit)))
 
-    def commit(self, writes, durability, unread=None):
+    def commit(self, writes, durability):
         return ask(ops.Commit(tuple(writes), durability))
 
     def now(self):

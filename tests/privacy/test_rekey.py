@@ -27,11 +27,11 @@ from resumable._runtime.journal import Journal
 
 rekey._BATCH_ROWS, commit, left = 4, Journal.commit, int(sys.argv[1])
 
-def dying(self, writes, *more):
+def dying(self, writes, durability):
     global left
     if (left := left - 1) == 0 or not writes:  # the last commit comes before the files are cleaned
         os.kill(os.getpid(), signal.SIGKILL)
-    return commit(self, writes, *more)
+    return commit(self, writes, durability)
 
 Journal.commit = dying
 main(["rekey"])

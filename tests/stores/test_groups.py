@@ -249,7 +249,6 @@ def test_a_replay_does_not_wait_for_a_commit_that_is_held_up(caller, tmp_path, m
     with ThreadPoolExecutor(1) as pool:
         new = pool.submit(charge, "new")
         inside.wait(30)
-        time.sleep(2 * group_commit._PROMPT)
         assert (charge("old") if caller == "thread" else asyncio.run(charge_async("old"))) == 1
         assert not new.done()
         leave.set()
@@ -285,8 +284,6 @@ def test_a_plain_record_replays_without_keys_after_a_refused_call(caller, tmp_pa
         patch.setenv(keyring.VARIABLE, keyring.generate())
         charge("encrypted")
     resumable.configure(path)
-    monkeypatch.setattr(GroupCommitter, "is_busy", True)
-    monkeypatch.setattr(GroupCommitter, "is_held_up", False)
     with pytest.raises(Unavailable, match="is encrypted"):
         charge("new")
     assert charge("plain") == "plain"
