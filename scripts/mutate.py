@@ -248,6 +248,7 @@ class Campaign:
     def pytest_runtestloop(self, session):
         for path in self.trees:
             __import__(path.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
+        gc.unfreeze()  # tests/conftest.py has frozen the heap, which hides it from `get_objects`
         functions = [one for one in gc.get_objects() if type(one) is FunctionType]
         FUNCTIONS.update((place_of(function.__code__), function) for function in functions)
         gc.freeze()  # or each child would copy the heap by collecting it
