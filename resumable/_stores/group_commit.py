@@ -116,7 +116,9 @@ class GroupCommitter:
     """Runs jobs in order of arrival, on a thread that no signal handler can interrupt."""
 
     def __init__(self, store: Store) -> None:
-        self._store: Store = weakref.proxy(store)  # an idle thread must not keep its files open
+        # An idle thread must not keep the files open. No proxy: a dead one breaks `isinstance`
+        # for whoever goes through `gc.get_objects()`.
+        self._reference = weakref.ref(store)
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._serving = threading.Lock()
         self._thread: int | None = None
@@ -146,6 +148,12 @@ class GroupCommitter:
         if job.wake_next is not None:
             job.wake_next()
         return bool(job.result())
+
+    @property
+    def _store(self) -> Store:
+        store = self._reference()
+        assert store is not None  # each caller holds it until its commit has ended
+        return store
 
     @property
     def _has_one_caller(self) -> bool:

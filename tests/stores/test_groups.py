@@ -1,10 +1,12 @@
 """Commits that share a transaction and an fsync each keep their own outcome."""
 
 import asyncio
+import gc
 import random
 import signal
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -288,3 +290,13 @@ def test_a_plain_record_replays_without_keys_after_a_refused_call(caller, tmp_pa
         charge("new")
     assert charge("plain") == "plain"
     assert fired == ["plain", "encrypted"]
+
+
+def test_a_committer_keeps_no_store_alive_and_leaves_no_dead_proxy():
+    store = MemoryStore()
+    committer, reference = GroupCommitter(store), weakref.ref(store)
+    assert committer.commit([write("a")], SYNCED)
+    del store
+    gc.collect()
+    assert reference() is None
+    assert not [part for part in vars(committer).values() if isinstance(part, MemoryStore)]
