@@ -36,6 +36,13 @@ TESTS = (
     "tests/engine",
     "tests/shared",
     "tests/cli",
+    "tests/streams",
+    "tests/integration",
+    "tests/privacy/test_forget.py",
+    "tests/privacy/test_rekey.py",
+    "tests/privacy/test_masking.py",
+    "tests/console/test_answers.py",
+    "tests/console/test_operating.py",
     "tests/compatibility/test_identities.py",
 )
 SERVERS = {"postgres", "pgbouncer", "redis_server"}

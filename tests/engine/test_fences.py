@@ -181,3 +181,18 @@ def test_a_resolution_survives_a_power_cut(cut_power, fired, verdict, result, ti
     cut_power()
     assert pending() == []
     assert (charge(), len(fired)) == (result, times)
+
+
+def test_a_redo_survives_a_power_cut(cut_power):
+    replies = iter(["bad", "good"])
+    reply = resumable.fork_point(name="reply")(lambda: next(replies))
+
+    def program():
+        with resumable.run("r"):
+            return reply()
+
+    assert program() == "bad"
+    resumable.effect(key="any", name="other")(lambda: None)()  # its intent puts the reply on disk
+    resumable.redo(resumable.history("r")[0].id)
+    cut_power()
+    assert program() == "good"
