@@ -49,3 +49,15 @@ def test_a_lost_entry_is_noticed():
     log = [repeats.shorten([f"{n}" + "." * 600 for n in range(end)]) for end in (10, 11)]
     with pytest.raises(Corrupt, match="lost"):
         kit.Repeats().expand(log[1])
+
+
+def test_entries_of_format_2_still_read():
+    """Journals hold these texts. Never update them."""
+    repeats, first = kit.Repeats(), '{"$":"repeats.list","name":"a","v":[["x"],["y"],["z"]]}'
+    second = '{"$":"repeats.list","name":"b","v":[["a",1,3],["new"]]}'
+    text = (
+        '{"$":"repeats.text","style":"spaced","v":{"$":"repeats.list","name":"c","v":[["b",1,3]]}}'
+    )
+    assert repeats.expand(first) == ["x", "y", "z"]
+    assert repeats.expand(second) == ["y", "z", "new"]
+    assert repeats.expand(text) == '["z", "new"]'
