@@ -77,7 +77,10 @@ def _suspended_in(task: Any) -> list[tuple[str, str]]:
     """The module and name of each coroutine that a task is suspended in, innermost last."""
     found, coroutine = [("", "")], task.get_coro()
     while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        found.append((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
+        place = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if place == ("asyncio.tasks", "wait") and found[-1][1] in _AWAITS_THREAD:
+            break  # since 4.17, that is how anyio waits for its thread
+        found.append(place)
         coroutine = coroutine.cr_await
     return found
 
