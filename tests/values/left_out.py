@@ -6,6 +6,7 @@ left_out.jsonl is the export of the journal that 0.1.0 wrote for `python left_ou
 import dataclasses
 import os
 import sys
+from datetime import timedelta
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def bill(line, rate=np.float64(1)):  # noqa: B008
     print("bill")
 
 
-@resumable.effect(key="{order}", idempotent=True, on_mismatch="replay")
+# The stored attempt gets older each day, and its idempotency key must still count.
+@resumable.effect(key="{order}", idempotent=timedelta(days=100_000), on_mismatch="replay")
 def charge(order, **options):
     print("charge", sorted((name, str(value)) for name, value in options.items()), flush=True)
     if CRASH:
