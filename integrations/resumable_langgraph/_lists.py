@@ -12,13 +12,13 @@ from typing import Any
 
 from langgraph.types import Command, Send
 
-from resumable import Corrupt, Invalid
+from resumable import Corrupt
 from resumable import _integration as kit
 
 from ._runs import Run
 from ._values import key, unpack
 
-_PART, _USE = "langgraph.part", "langgraph.use of a part"
+_CHAIN = kit.Chain("langgraph.part", "langgraph.use of a part")
 _MARKER = "__resumable_parts__"
 _HAS_PARTS = "parts"  # follows the type and the bytes of a stored output
 _FEWEST_BYTES, _FEWEST_ITEMS = 2048, 8
@@ -79,9 +79,9 @@ async def _rewritten(value: Any, change: Callable[[Any], Awaitable[Any]], depth:
 
 
 def _prefixes(run: Run, items: list[Any]) -> list[tuple[int, str]]:
-    """The lengths at which a part may end, at most 256, with the digest of the list up to each."""
+    """The lengths at which a part may end, with the digest of the list up to each."""
     serde = getattr(run.serde, "serde", run.serde)  # one that encrypts never repeats itself
-    stride = max(4, 1 << len(items).bit_length() >> 8)
+    stride = kit.Chain.stride(len(items))
     found, digest = [], key(run.invocation.session.times_pruned)
     for end in range(stride, len(items) + 1, stride):
         kind, data = serde.dumps_typed(items[end - stride : end])
@@ -91,39 +91,25 @@ def _prefixes(run: Run, items: list[Any]) -> list[tuple[int, str]]:
 
 
 async def _store(run: Run, address: str, items: list[Any]) -> Any:
-    session = run.invocation.session
     try:
         prefixes = _prefixes(run, items)
     except Exception:  # the app's serializer takes these only as a part of the whole
         return items
     end, head = prefixes[-1]
-    start, base = 0, None
-    for length, digest in reversed(prefixes):
-        try:
-            if await session.recorded(_PART, digest):
-                start, base = length, digest
-                break
-        except Invalid:  # pruned, so its address is spent
-            if digest == head:
-                return items
-    builds_on = base and session.id_of(_PART, base)
-    if base == head:  # `prune` must still learn that this turn needs it
-        await session.put_part(_USE, key(address, head), None, builds_on)
-    else:
-        packed = list(run.serde.dumps_typed(items[start:end]))
-        await session.put_part(_PART, head, [base, packed], builds_on)
+
+    def pack(start: int) -> list[Any]:
+        return list(run.serde.dumps_typed(items[start:end]))
+
+    if not await _CHAIN.store(run.invocation.session, prefixes, key(address, head), pack):
+        return items
     return {_MARKER: [head, items[end:]]}
 
 
 async def _load(run: Run, marker: list[Any], name: str) -> list[Any]:
-    digest, rest = marker
-    parts = [rest]
-    while digest is not None:
-        if (part := await run.invocation.session.recorded(_PART, digest)) is None:
-            raise Corrupt(
-                f"{name} has returned before, so it will not run again, but the journal has lost "
-                "a part of its output. Run `resumable verify`, and restore a backup."
-            )
-        digest, packed = part
-        parts.append(unpack(run.serde, packed, name))
-    return [item for part in reversed(parts) for item in part]
+    head, rest = marker
+    if (parts := await _CHAIN.load(run.invocation.session, head)) is None:
+        raise Corrupt(
+            f"{name} has returned before, so it will not run again, but the journal has lost "
+            "a part of its output. Run `resumable verify`, and restore a backup."
+        )
+    return [*(item for packed in parts for item in unpack(run.serde, packed, name)), *rest]

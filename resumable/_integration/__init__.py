@@ -23,7 +23,7 @@ from .intent import check_journal, is_forking
 from .invocations import Recorded, open_invocation, process_token
 from .modes import as_async, as_sync, blocking, call, is_blocking
 from .outputs import pack_output, unpack_output, unstorable_error, warn_if_lost, warn_unstorable
-from .parts import from_parts, in_parts, replace_metadata
+from .parts import Chain, from_parts, in_parts, replace_metadata
 from .patching import Hook, Integration, attributes, decorated
 from .paths import InFlight, StepPath, Stop
 from .records import (
@@ -62,6 +62,7 @@ from .wrappers import (
 )
 
 __all__ = [
+    "Chain",
     "Emit",
     "Ending",
     "Hook",

@@ -7,7 +7,7 @@ one. `prune` keeps the parts that a turn which it keeps has built on.
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._engine import call_records
 from .._engine.context import Call
@@ -18,10 +18,62 @@ from .._format.values import decode, digest, encode, read_header, write_json
 from .._format.values.tree import Tree, dumps
 from .scopes import Session
 
-_PART, _USE = "part", "use of a part"
 _MARKER, _SHORT = "parts", "__resumable_parts__"
 _FEWEST_BYTES, _FEWEST_ITEMS = 2048, 8
 _MAPPINGS = ("dict", "ordereddict", "defaultdict")  # encoded as a list of pairs
+
+
+class Chain(NamedTuple):
+    """The names under which parts, and later uses of them, are stored. Callers encode the items."""
+
+    part: str
+    use: str
+
+    @staticmethod
+    def stride(length: int) -> int:
+        """A part may end after every this many items, so in at most 256 places."""
+        return max(4, 1 << length.bit_length() >> 8)
+
+    async def store(
+        self,
+        session: Session,
+        prefixes: list[tuple[int, str]],
+        use: str,
+        pack: Callable[[int], Any],
+    ) -> bool:
+        """Store the longest of these lengths and digests. False if the list must be kept whole.
+
+        `pack` encodes its items from an index on. `use` is the key of this use of it.
+        """
+        _, head = prefixes[-1]
+        start, base = 0, None
+        for length, key in reversed(prefixes):
+            try:
+                if await session.recorded(self.part, key):
+                    start, base = length, key
+                    break
+            except Invalid:  # pruned, so its address is spent
+                if key == head:
+                    return False
+        builds_on = base and session.id_of(self.part, base)
+        if base == head:  # `prune` must still learn that this turn needs it
+            await session.put_part(self.use, use, None, builds_on)
+        else:
+            await session.put_part(self.part, head, [base, pack(start)], builds_on)
+        return True
+
+    async def load(self, session: Session, key: str | None) -> list[Any] | None:
+        """What `pack` gave for each part up to `key`, in order. None if one is lost."""
+        parts = []
+        while key is not None:
+            if (part := await session.recorded(self.part, key)) is None:
+                return None
+            key, packed = part
+            parts.append(packed)
+        return parts[::-1]
+
+
+_CHAIN = Chain("part", "use of a part")
 
 
 async def in_parts(session: Session, address: str, value: Any) -> Any:
@@ -54,7 +106,7 @@ async def from_parts(session: Session, recorded: Any) -> Any:
 
 async def replace_metadata(session: Session, name: str, key: str, value: Any) -> None:
     """Like `put_metadata`, but this value stands. It frees what no replay needs any more."""
-    await _put(session, name, key, value, None, replace=True)
+    await session._perform(session._call(Step, name, key, False), partial(_replace, encode(value)))
 
 
 async def _rewritten(
@@ -76,8 +128,8 @@ async def _rewritten(
 
 
 def _prefixes(session: Session, items: list[Tree]) -> list[tuple[int, str]]:
-    """The lengths at which a part may end, at most 256, with the digest of the list up to each."""
-    stride = max(4, 1 << len(items).bit_length() >> 8)
+    """The lengths at which a part may end, with the digest of the list up to each."""
+    stride = Chain.stride(len(items))
     found, so_far = [], str(session.times_pruned)
     for end in range(1, len(items) + 1):
         so_far = digest(so_far, write_json(items[end - 1]))
@@ -89,53 +141,27 @@ def _prefixes(session: Session, items: list[Tree]) -> list[tuple[int, str]]:
 async def _store(session: Session, address: str, items: list[Tree]) -> Tree:
     prefixes = _prefixes(session, items)
     end, head = prefixes[-1]
-    start, base = 0, None
-    for length, key in reversed(prefixes):
-        try:
-            if await session.recorded(_PART, key):
-                start, base = length, key
-                break
-        except Invalid:  # pruned, so its address is spent
-            if key == head:
-                return items
-    builds_on = base and session.id_of(_PART, base)
-    if base == head:  # `prune` must still learn that this turn needs it
-        await _put(session, _USE, digest(address, head), None, builds_on)
-    else:
-        await _put(session, _PART, head, [base, dumps(items[start:end])], builds_on)
+    use = digest(address, head)
+    if not await _CHAIN.store(session, prefixes, use, lambda start: dumps(items[start:end])):
+        return items
     return {"$": _MARKER, "head": head, "v": items[end:]}
 
 
-async def _load(session: Session, key: str | None, rest: list[Tree]) -> list[Tree]:
-    parts = [rest]
-    while key is not None:
-        if (part := await session.recorded(_PART, key)) is None:
-            raise Corrupt(
-                f"The journal has lost a part of what the run {session.run!r} recorded. Run "
-                "`resumable verify`, and restore a backup.",
-                id=session.id,
-            )
-        key, text = part
-        parts.append(read_header(text))
-    return [item for part in reversed(parts) for item in part]
+async def _load(session: Session, head: str, rest: list[Tree]) -> list[Tree]:
+    if (parts := await _CHAIN.load(session, head)) is None:
+        raise Corrupt(
+            f"The journal has lost a part of what the run {session.run!r} recorded. Run "
+            "`resumable verify`, and restore a backup.",
+            id=session.id,
+        )
+    return [item for text in parts for item in read_header(text)] + rest
 
 
-async def _put(
-    session: Session, name: str, key: str, value: Any, builds_on: str | None, replace: bool = False
-) -> None:
-    write = partial(_write, encode(value), builds_on, replace)
-    await session._perform(session._call(Step, name, key, False), write)
-
-
-def _write(result: str, builds_on: str | None, replace: bool, call: Call) -> Steps[None]:
-    """A note that `redo` has dropped is recorded again."""
+def _replace(result: str, call: Call) -> Steps[None]:
     note = call_records.draft(Note, call)
-    while replace or note.state != DONE:
+    while True:
         now = yield NOW
-        if note.state == DONE:
-            note = note.write(now, result)
-        else:
-            note = note.record(now, result, builds_on=builds_on)
+        note = note.write(now, result) if note.state == DONE else note.record(now, result)
         if (yield from call_records.store(call, note)):
             return
         note = (yield from call_records.current(Note, call)) or call_records.draft(Note, call)
