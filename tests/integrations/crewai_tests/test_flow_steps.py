@@ -179,6 +179,8 @@ def test_checkpoints_of_a_restored_flow_continue_the_turn_too():
 
 
 def test_going_back_to_a_checkpoint_fires_again_only_when_asked():
+    written = []
+
     class Steps(Shop):
         @start()
         def one(self):
@@ -187,6 +189,7 @@ def test_going_back_to_a_checkpoint_fires_again_only_when_asked():
         @listen(one)
         def wait(self):
             crewai_event_bus.flush()
+            written.append(list(Path("saved").glob("*/*.json")))
 
         @listen(wait)
         def two(self):
@@ -194,7 +197,7 @@ def test_going_back_to_a_checkpoint_fires_again_only_when_asked():
 
     config = CheckpointConfig(location="saved", on_events=["method_execution_finished"])
     Steps(checkpoint=config).kickoff()
-    first = min(Path("saved").glob("*/*.json"), key=lambda path: path.stat().st_mtime)
+    [first] = written[0]
     Steps.from_checkpoint(CheckpointConfig(restore_from=first)).kickoff()
     assert acts() == "one two"
     with resumable.forking():
