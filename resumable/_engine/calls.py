@@ -62,7 +62,9 @@ def _perform_in(
         context.failures.caught.pop(call.slot, None)
         return value
     except BaseException as error:
-        if suspend.is_pause(error):
+        if context.has_finished and not isinstance(error, GeneratorExit):
+            yield from suspend.end_late(context, call, error)
+        elif suspend.is_pause(error):
             yield from suspend.unwind(context, call, error)
         elif error is context.stop and call.is_direct:
             yield from suspend.let_others_finish(context, call)

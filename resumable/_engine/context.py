@@ -241,6 +241,7 @@ class ReplayContext:
 
     is_loaded = False  # what earlier executions recorded has been read into `slots`
     is_closed = False
+    has_finished = False  # its code returned, and left tasks or waits to be cleared up
     cancellation: Exception | None = None  # what it ended with, if its run was cancelled
     stop: Exception | None = None  # left by an effect with on_doubt="stop", here or further in
     is_block = False  # opened by `with run():`

@@ -2,17 +2,19 @@
 
 import math
 
+from .._entries import CallRecord, Question, Wait
 from .._entry import Entry
 from .._errors import Paused
 from . import races, waits
 from .context import Call, Halt, Pause, ReplayContext
-from .ops import Backoff, MayWait, Outcome, Steps, outcome_of, throw
+from .ops import CHECK_CANCELLED, Backoff, MayWait, Outcome, Steps, outcome_of, throw
 from .replay import failures
 
 # The exceptions that mean "waiting". Integrations add their framework's.
 PAUSES: list[type[BaseException]] = [Pause, Paused]
 
 _DRAIN_WAIT = 30
+_ASKING_WAIT = 2
 
 
 def is_pause(error: BaseException) -> bool:
@@ -55,6 +57,7 @@ def let_others_finish(context: ReplayContext, call: Call) -> Steps[None]:
 
 
 def _hold(context: ReplayContext, call: Call) -> Steps[None]:
+    yield CHECK_CANCELLED  # it may have lost a race while its wait was being stored
     # Only the boundary waits for good: a call may hold a lock that the others need.
     yield from _drain(context, _DRAIN_WAIT)
     if (yield from races.hold_pause(context, call)):
@@ -62,9 +65,9 @@ def _hold(context: ReplayContext, call: Call) -> Steps[None]:
     yield from failures.record_caught(context, call, context.failures.cancelled_waits)
 
 
-def _drain(context: ReplayContext, seconds: float) -> Steps[None]:
+def _drain(context: ReplayContext, seconds: float, kind: type = CallRecord) -> Steps[None]:
     backoff = Backoff(seconds)
-    while any(not other.is_pausing for other in context.active):
+    while any(issubclass(one.declared.type, kind) for one in context.active if not one.is_pausing):
         if not ((yield MayWait()) and (yield from backoff.wait())):
             break
 
@@ -76,11 +79,19 @@ def waits_of(error: BaseException) -> list[Entry]:
     return error.questions if isinstance(error, Pause) else getattr(error, "_waits", [])
 
 
+def end_late(context: ReplayContext, call: Call, error: BaseException) -> Steps[None]:
+    """For a call that pauses or raises after its context has finished without it."""
+    if isinstance(error, Pause):
+        yield from waits.withdraw_late(context, [wait.id for wait in error.questions])
+    elif call.is_stored and issubclass(call.declared.type, Wait):
+        yield from waits.withdraw_late(context, [call.id])
+
+
 def has_loose_ends(context: ReplayContext) -> bool:
     """Whether closing it takes more than marking it closed."""
     failed = context.failures
     is_unread = not context.is_loaded and context.record.children > 0
-    has_waits = context.waits or context.slots.unreached or failed.cancelled_waits
+    has_waits = context.waits or context.slots.unreached or failed.cancelled_waits or context.active
     is_cut_short = context.is_paused or context.stop is not None
     return bool(is_cut_short or failed.tentative or has_waits or is_unread or context.streams)
 
@@ -104,6 +115,9 @@ def close(context: ReplayContext, outcome: Outcome) -> Steps[Outcome]:
         if error is not None:
             yield from failures.void_unhandled(context, error)
         else:
+            context.is_closed = context.has_finished = True
+            # A question on its way withdraws itself, and should not be listed once we return.
+            yield from _drain(context, _ASKING_WAIT, Question)
             yield from waits.withdraw_unreached(context)
         return outcome
     finally:

@@ -4,7 +4,8 @@ No wake-up is lost: a run that pauses writes a new version of each wait in the s
 whoever ends a wait makes the runs that are paused for it due in the same commit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from .. import _observers
@@ -132,17 +133,44 @@ def withdraw(id: str, why: str, *, answered: bool = False, **how: Any) -> Steps[
 
 def withdraw_unreached(context: ReplayContext) -> Steps[None]:
     """Withdraw what earlier executions waited for, where this one has finished without it."""
-    try:
+    with _unless_unavailable(context):
         if not context.is_loaded and context.record.children:  # it made no call this time
             yield from loading.load_context(context)
         left: list[Record] = []
         for unreached in list(context.slots.unreached.values()):
             left.append((yield from load_known(Record, unreached.id)))
-        for id in list(context.waits):  # of tasks that lost a race, and were left running
-            wait = yield from load_known(Wait, id)
-            left += [wait] if wait.run == context.run else []
+        left += yield from _waits_in(context, list(context.waits))  # of tasks that lost a race
         yield from withdraw_cancelled(context)
-        yield from withdraw_under(left, f"the {context.record.label} finished without it")
+        yield from withdraw_under(left, _finished_without(context))
+
+
+def withdraw_late(context: ReplayContext, ids: list[str]) -> Steps[None]:
+    """Withdraw waits that came too late for `withdraw_unreached`."""
+    with _unless_unavailable(context):
+        if left := (yield from _waits_in(context, ids)):
+            around = (yield from load(Record, context.id)) or context.record
+            # A later execution may be waiting for them by now.
+            if around.state == DONE or around.version == context.record.version:
+                yield from withdraw_under(left, _finished_without(context))
+
+
+def _waits_in(context: ReplayContext, ids: list[str]) -> Steps[list[Record]]:
+    """Those of these waits that belong to the context's run."""
+    found: list[Record] = []
+    for id in ids:
+        wait = yield from load_known(Wait, id)
+        found += [wait] if wait.run == context.run else []
+    return found
+
+
+def _finished_without(context: ReplayContext) -> str:
+    return f"the {context.record.label} finished without it"
+
+
+@contextmanager
+def _unless_unavailable(context: ReplayContext) -> Iterator[None]:
+    try:
+        yield
     except Unavailable as error:  # the body has finished, and that must still be recorded
         _observers.warning("The waits of the %s stay listed: %s", context.record.label, error)
 
