@@ -40,13 +40,13 @@ def _control_loop(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
 
 def _process_tick(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
     run = _protected(runner.adapter)
-    return run.process(wrapped, args[0]) if run else wrapped(*args, **kwargs)
+    return run.recorder.process(wrapped, args[0]) if run else wrapped(*args, **kwargs)
 
 
 def _reduce_tick(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """A tick is reduced before it is recorded, so the control loop need not do that again."""
     run = _runs.get(kwargs.get("run_id", ""))
-    tick, state, reduced = run.reduced if run else (None, None, None)
+    tick, state, reduced = run.recorder.reduced if run else (None, None, None)
     return reduced if args[0] is tick and args[1] is state else wrapped(*args, **kwargs)
 
 

@@ -1,35 +1,30 @@
-"""One call of `run()`. Each tick is recorded before LlamaIndex's control loop acts on it."""
+"""One call of `run()`: it opens its invocation, replays the log, and closes it again."""
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from workflows.errors import WorkflowCancelledByUser
-from workflows.events import StopEvent, WorkflowFailedEvent
-from workflows.runtime.types import commands, results, ticks
+from workflows.events import WorkflowFailedEvent
 from workflows.runtime.types.step_function import as_step_worker_function
 
 from resumable import AlreadyAnswered, Busy, ResumableError
 from resumable import _integration as kit
 
-from . import _agents, _memory, _sessions, _steps, _turns
+from . import _memory, _sessions, _steps, _turns
 from ._answers import Inbox, Sent
 from ._given import Stores
-from ._history import History, asked_again, execution, is_waiting
+from ._history import History
 from ._identity import Identity, input_of
 from ._log import Log, omitted_error
-from ._pending import Pending
-from ._questions import Directed, waiting
+from ._questions import waiting
+from ._recording import LOOK, Recorder
 from ._sessions import Cursor
 from ._store import Store
-from ._values import Codec, call_signature, fields, present, warn_if_lost
-from ._work import CURRENT, Address, Attempt, current, unfinished
-
-_POLL_SECONDS = 0.2
-_LOOK, _POLL = object(), object()  # ticks of our own, which never reach the reducer
+from ._values import Codec, call_signature, fields, present
+from ._work import CURRENT, Address, Attempt, current
 
 
 class Run:
@@ -48,12 +43,10 @@ class Run:
         self.is_stock = self.is_ready = self.is_saved = self.has_ended = False
         self.attempts: dict[Address, Attempt] = {}
         self.old_setup: Any = None  # the last replayed event of an agent's `setup_agent`
-        self.reduced: tuple[Any, Any, Any] = None, None, None  # a tick, from and to what
+        self.recorder = Recorder(self)
         self._enter = kit.enclosing_run()  # the handler may be awaited after the `with` block
-        self._sent: list[Sent] = []  # from outside, and not yet matched to a wait
+        self.held: list[Sent] = []  # from outside, and not yet matched to a wait
         self._has_sent = asyncio.Event()
-        self._writing = asyncio.Lock()
-        self._is_polling = self._stream_has_ended = False
 
     def cursor(self) -> Cursor | None:
         if not self.is_ready:
@@ -74,27 +67,27 @@ class Run:
         self.is_forking = self.is_forking or kit.is_forking()
         self._has_sent.set()
         if not self.is_ready:
-            self._sent.append(Sent(tick, shown=self.origin.shown if self.origin else None))
+            self.held.append(Sent(tick, shown=self.origin.shown if self.origin else None))
             return
         sent = Sent(tick, self.history.position, self.inbox.unrecorded_prompts())
-        self._offer_held()
+        self.offer_held()
         if not self.inbox.accept(sent):
-            self._sent.append(sent)
-        self.queues.receive_queue.put_nowait(_LOOK)
+            self.held.append(sent)
+        self.queues.receive_queue.put_nowait(LOOK)
 
-    def _offer_held(self) -> None:
-        held, self._sent = self._sent, []
+    def offer_held(self) -> None:
+        held, self.held = self.held, []
         while held:
             try:
                 if not self.inbox.accept(sent := held.pop(0)):
-                    self._sent.append(sent)
+                    self.held.append(sent)
             except BaseException:
-                self._sent += held
+                self.held += held
                 raise
 
     def look_again(self) -> None:
-        if self._sent:
-            self.queues.receive_queue.put_nowait(_LOOK)
+        if self.held:
+            self.queues.receive_queue.put_nowait(LOOK)
 
     async def execute(self, runner: Any, stock: Any, start: Any) -> Any:
         self._runner = runner
@@ -103,7 +96,7 @@ class Run:
             async with self._enter():
                 return await self._execute(stock, start)
         except Exception as error:
-            if not (self.is_stock or self._stream_has_ended):
+            if not (self.is_stock or self.recorder.has_ended_stream):
                 failed = WorkflowFailedEvent(step_name="resumable", exception=error)
                 self.queues.publish_queue.put_nowait(failed)
             raise
@@ -112,7 +105,7 @@ class Run:
         try:
             if not await self._open(start):
                 self.is_stock = True
-                for sent in self._sent:
+                for sent in self.held:
                     self.queues.receive_queue.put_nowait(sent.tick)
                 return await stock(start_event=start)
             if (result := self.history.result) is None:
@@ -141,8 +134,8 @@ class Run:
                         await self._identity.record_writes(self.session)
             finally:
                 await self.session.close(None if handed_on else error, paused=handed_on or paused)
-        while self.is_ready and self._sent:
-            self.inbox.discard(self._sent.pop(0))
+        while self.is_ready and self.held:
+            self.inbox.discard(self.held.pop(0))
 
     async def _open(self, start: Any) -> bool:
         workflow, serializer, cursor = self._runner.workflow, self.queues.serializer, self.origin
@@ -193,16 +186,16 @@ class Run:
     async def _resume(self, entries: list[Any], start: Any, cursor: Cursor | None) -> bool:
         seen = cursor.position if cursor else 1
         shown = self._replay(entries, start, seen)
-        sent = list(self._sent)
+        sent = list(self.held)
         try:
-            self._offer_held()
+            self.offer_held()
         except AlreadyAnswered:
             if not (self.is_forking and self.inbox.stale):
                 raise
-            self._sent = sent
+            self.held = sent
             entries = await self._branch(entries, start, seen, sent[0].tick.event)
             shown = self._replay(entries, start, seen)
-            self._offer_held()
+            self.offer_held()
         runner, history = self._runner, self.history
         if self.log.is_partial and (cursor or history.result is None):  # or `redo` has reopened it
             raise omitted_error()
@@ -227,20 +220,18 @@ class Run:
                 workers[name] = as_step_worker_function(outer)
         runner.step_workers = {k: partial(_steps.execute, self, v) for k, v in workers.items()}
 
-        self._wanted = await _sessions.wanted(self.session)
-        self._pending = Pending(self.session, history)
-        await self._pending.update()
+        await self.recorder.begin(runner, self._identity, self._turn)
         for question in history.open():  # answered in the journal while nothing was running
             if (await kit.question(question.id or "")).state != "waiting":
                 shown = [event for event in shown if event is not question.prompt]
         if history.result is not None:
             present(history.result.result)
-            self._offer_held()
+            self.offer_held()
         self.is_ready = True
         for event in shown:
             await runner.adapter.write_to_event_stream(event)
-        if self._sent or history.open() or self._has_sent.is_set():
-            self.queues.receive_queue.put_nowait(_LOOK)
+        if self.held or history.open() or self._has_sent.is_set():
+            self.queues.receive_queue.put_nowait(LOOK)
         return True
 
     async def _restore_store(self, entries: list[Any], cursor: Cursor | None) -> None:
@@ -289,128 +280,3 @@ class Run:
         for position, entry in enumerate(entries := [*past, {"moved": moved}]):
             await self.log.write(position, entry)
         return entries
-
-    async def process(self, stock: Any, tick: Any) -> Any:
-        """Stands in for the control loop's `_process_tick`."""
-        if tick is _LOOK or tick is _POLL:
-            self._is_polling = self._is_polling and tick is _LOOK
-            result = await self._look(stock)
-        else:
-            result = await self._record(stock, tick, {})
-        if (self._sent or self.history.open()) and not self._is_polling:
-            self._is_polling = True
-            self._runner.schedule_tick(_POLL, time.time() + _POLL_SECONDS)
-        return result
-
-    async def _look(self, stock: Any) -> Any:
-        self._offer_held()
-        while delivery := await self.inbox.next():
-            if (result := await self._record(stock, *delivery)) is not None:
-                return result
-            self._offer_held()
-        if self.history.is_idle() and await _sessions.wanted(self.session) != self._wanted:
-            raise Busy("A Context saved from this run has been run, and carries it on from here.")
-        if self.history.is_idle():
-            waits = [id for one in self.history.open() for id in (one.id or "", *one.siblings)]
-            if pause := await kit.workflow_pause(waits):
-                raise pause.at_boundary()
-        return None
-
-    async def _record(self, stock: Any, tick: Any, entry: dict[str, Any]) -> Any:
-        """A tick that ends the run with an error is not recorded, so a restart tries again."""
-        history, streamed = self.history, []
-        if not isinstance(tick, ticks.STAMPED_TICK_TYPES) or isinstance(tick, ticks.TickTimeout):
-            return await self._apply(stock, tick)
-        tick = tick.model_copy(update={"stamped_at": tick.stamped_at or time.time()})
-        if type(tick) is ticks.TickAddEvent and any(
-            worker.collected_waiters for worker in history.state.workers.values()
-        ):  # stock would hand it to waiters that already have their event
-            tick = Directed.model_construct(**vars(tick), waiters=list(waiting(history.state)))
-        for outcome in getattr(tick, "result", ()):
-            if isinstance(outcome, results.StepWorkerFailed) and (
-                error := _steps.ours(outcome.exception)
-            ):
-                raise error
-        reduced = history.reduce(tick, self._runner.adapter.run_id)
-        self.reduced = tick, history.state, reduced
-        if any(isinstance(order, commands.CommandFailWorkflow) for order in reduced[1]):
-            return await self._apply(stock, tick)
-        is_last = any(isinstance(order, commands.CommandCompleteRun) for order in reduced[1])
-        is_result, attempt, where = isinstance(tick, ticks.TickStepResult), None, ("", "")
-        async with self._writing:
-            if is_result:
-                where = execution(history.state, tick.invocation_id)[1]
-                if attempt := self.attempts.get(where):
-                    streamed = list(attempt.streamed)
-                    entry |= {"asked": dict(attempt.asked)} if attempt.asked else {}
-                if not is_waiting(tick):
-                    self.store.unfinished.pop(where, None)
-            if "answers" in entry:  # what a branch with another answer starts from
-                entry["progress"] = [
-                    [*one, await self.session.progress(*one)] for one in unfinished(history.state)
-                ]
-            if entry or is_result:
-                entry |= await self._changes(is_last=is_last)
-            entry |= {**history.pack(tick), "streamed": self.codec.pack(streamed)}
-            if is_result and not _agents.is_passive(self._runner.workflow, where[0]):
-                self._check_stored(where[0], entry)
-            if is_last:
-                await self._identity.record_writes(self.session)
-            await self.log.write(history.position, entry)
-            history.advance(tick, reduced, entry, streamed)
-            if attempt:
-                attempt.streamed.clear()
-                attempt.asked.clear()
-                if attempt.task.done():
-                    del self.attempts[where]
-        await self._pending.update()
-        if is_last:
-            await self._turn.finish()
-            await self._pending.withdraw_unused(None)
-            # A branch, or a Context that was saved on the way, would not bring them again.
-            if self.log.has_earlier_messages and not (history.questions or self.is_saved):
-                await self.log.drop_earlier_messages(await self._identity.conversations())
-        elif is_result and where not in unfinished(history.state):
-            await self._pending.withdraw_unused(where)
-        for add in asked_again(tick, entry):
-            await self._show_again(where[0], add)
-        self.look_again()
-        return await self._apply(stock, tick)
-
-    async def _changes(self, *, is_last: bool = False) -> dict[str, Any]:
-        in_store = list(fields(self.store.state).values())
-        return await self.store.changes() | await self.stores.changes(in_store, is_last=is_last)
-
-    def _check_stored(self, step: str, entry: dict[str, Any]) -> None:
-        """An agent's model reads only the text of what its tools return."""
-        made = [one for key, one in entry["store"].items() if key not in _agents.TURN_KEYS]
-        if not _agents.is_built_in(self._runner.workflow, step):
-            made.append(entry["tick"])
-        warn_if_lost(f"The step {step} of {_sessions.name_of(self._runner.workflow)}", *made)
-
-    async def _show_again(self, step: str, add: Any) -> None:
-        if add.waiter_event:
-            await self._runner.adapter.write_to_event_stream(add.waiter_event)
-        if timer := self.history.timers.get((step, add.waiter_id)):
-            await self._runner.process_command(timer)
-
-    async def _apply(self, stock: Any, tick: Any) -> StopEvent | None:
-        try:
-            return await stock(tick)  # type: ignore[no-any-return]
-        except Exception:
-            self._stream_has_ended = True
-            raise
-
-    async def record_store(self) -> None:
-        """A tool that is cancelled meanwhile waits, or the next entry would take the same place."""
-        writing = asyncio.ensure_future(self._record_store())
-        try:
-            await asyncio.shield(writing)
-        except asyncio.CancelledError:
-            await asyncio.shield(writing)
-            raise
-
-    async def _record_store(self) -> None:
-        async with self._writing:
-            await self.log.write(self.history.position, await self._changes())
-            self.history.position += 1

@@ -33,7 +33,7 @@ async def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         if attempt.wait is not None:  # the tool swallowed its pause
             raise kit.Pause([])
         if attempt.written[written:]:
-            await attempt.run.record_store()  # a replay of this call will not write again
+            await attempt.run.recorder.record_store()  # a replay of this call will not write again
         return output
 
     def save(output: Any) -> Any:
