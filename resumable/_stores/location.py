@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .._errors import Invalid, Unavailable
-from . import dialects
+from . import dialects, forking
 from .store import Store
 
 # One letter is a Windows drive. Only a driver's name, after a +, may hold an underscore.
@@ -45,7 +45,8 @@ def normalize(url: str | os.PathLike[str]) -> str:
 def default_url() -> str:
     """Return the URL of `.resumable/journal.db` in the project's root."""
     try:
-        start = _script_folder() or os.getcwd()
+        with forking.postponed():  # this imports sysconfig
+            start = _script_folder() or os.getcwd()
     except OSError as error:
         raise _no_working_directory() from error
     return f"sqlite:///{os.path.join(_project_root(start), '.resumable', 'journal.db')}"
@@ -94,8 +95,8 @@ def _memory_url(name: str, rest: str) -> str:
 
 
 def _server_url(name: str, rest: str) -> str:
-    from .address import Address
-
+    with forking.postponed():
+        from .address import Address
     Address(name, rest)
     return dialects.plain(name, rest)
 
@@ -103,7 +104,8 @@ def _server_url(name: str, rest: str) -> str:
 @contextmanager
 def _needing(package: str, extra: str) -> Iterator[None]:
     try:
-        yield
+        with forking.postponed():
+            yield
     except ImportError as error:
         if error.name not in (package, None):  # psycopg names nothing when it lacks libpq
             raise
@@ -114,8 +116,8 @@ def _needing(package: str, extra: str) -> Iterator[None]:
 
 
 def _open_sqlite(path: str, create: bool, announce: bool) -> Store:
-    from .sqlite.store import SQLiteStore
-
+    with forking.postponed():
+        from .sqlite.store import SQLiteStore
     return SQLiteStore(path[1:], create=create, announce=announce)
 
 
@@ -126,26 +128,24 @@ def _open_diskcache(path: str, create: bool, announce: bool) -> Store:
 
 
 def _open_postgres(rest: str, create: bool, announce: bool) -> Store:
-    from .address import Address
-    from .remote.fleet import FleetStore
-
     with _needing("psycopg", "postgres"):
+        from .address import Address
         from .postgres.link import PostgresLink
+        from .remote.fleet import FleetStore
     return FleetStore(Address("postgresql", f"//{rest}"), PostgresLink, create=create)
 
 
 def _open_redis(scheme: str, rest: str, create: bool, announce: bool) -> Store:
-    from .address import Address
-    from .remote.fleet import FleetStore
-
     with _needing("redis", "redis"):
+        from .address import Address
         from .redis import RedisLink
+        from .remote.fleet import FleetStore
     return FleetStore(Address(scheme, f"//{rest}"), RedisLink, create=create)
 
 
 def _open_memory(path: str, create: bool, announce: bool) -> Store:
-    from .memory import MemoryStore
-
+    with forking.postponed():
+        from .memory import MemoryStore
     if not create:
         raise Unavailable(
             "A memory:// journal exists only inside the process that made it. Name a stored one "

@@ -11,6 +11,7 @@ import weakref
 from pathlib import Path
 
 from ..._errors import Corrupt, Invalid, ResumableError, Unavailable
+from .. import forking
 from . import locks
 
 # Decoding fails when SQLite quotes a damaged schema in its message.
@@ -167,5 +168,4 @@ def _in_child() -> None:
         connection.close()  # still open only if a server written in C skipped _before_fork
 
 
-if sys.platform != "win32":
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+forking.register(before=_before_fork, in_parent=_after_fork, in_child=_in_child)

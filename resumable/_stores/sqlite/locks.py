@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..._errors import Unavailable
+from .. import forking
 
 T = TypeVar("T")
 
@@ -320,9 +321,8 @@ def _forget_inherited() -> None:
     _files.clear()
 
 
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=lambda: _opening.acquire(),
-        after_in_parent=lambda: _opening.release(),
-        after_in_child=_forget_inherited,
-    )
+forking.register(
+    before=lambda: _opening.acquire(),
+    in_parent=lambda: _opening.release(),
+    in_child=_forget_inherited,
+)
