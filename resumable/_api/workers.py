@@ -15,6 +15,7 @@ from .._entries import NEEDS_RECOVERY, Job, Record, Run
 from .._entry import Entry
 from .._errors import Cancelled, Invalid, Paused, ResumableError, Unavailable
 from .._format.codec import Unreadable
+from .._format.values import Masks
 from .._runtime import scope
 from .._runtime.driver import drive
 from .declare import find
@@ -105,8 +106,20 @@ class Continuation:
             return True
         if not self.attempt.claimed or (not isinstance(error, Exception) and scope.is_cancelling()):
             return False
-        _observers.error("Recovering the %s failed.", self.job.label, cause=masking.for_log(error))
+        _log_failure(self.job, error)
         return True
+
+
+def _log_failure(job: Job, error: BaseException) -> None:
+    """Our errors say what to do. A traceback is for finding a line of the user's code."""
+    is_ours = isinstance(error, ResumableError) and error.__cause__ is None
+    if is_ours and not isinstance(error, Invalid):  # which is a mistake in some call
+        message = Masks(error).text(str(error))
+        _observers.error(
+            "Recovering the %s failed. %s: %s", job.label, type(error).__name__, message
+        )
+    else:
+        _observers.error("Recovering the %s failed.", job.label, cause=masking.for_log(error))
 
 
 def outside_any_run() -> contextvars.Context:

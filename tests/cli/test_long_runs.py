@@ -203,6 +203,58 @@ def test_a_worker_that_is_stopped_leaves_its_run_to_the_next(python, tmp_path, o
     assert [run.result for run in resumable.runs(name="quick")] == [not options]
 
 
+FAILING = """
+import contextlib, resumable
+
+def lost(key):
+    raise TimeoutError("no reply")
+
+pay = resumable.effect(lost, key="{key}", name="pay")
+checked = resumable.effect(lost, key="{key}", name="checked", reconcile=lambda key: 1 / 0)
+
+@resumable.fork_point(ignore=["card"])
+def quoting(card):
+    raise resumable.Busy(f"{card} is in use.")
+
+CALLS = {
+    "doubt": lambda: pay("a"),
+    "secret": lambda: quoting("4111" * 4),
+    "bug": lambda: {}["total"],
+    "misuse": lambda: resumable.sleep("long"),
+    "reconcile": lambda: checked("b"),
+}
+
+@resumable.workflow(id="{how}")
+def order(how):
+    resumable.receive(how)
+    CALLS[how]()
+
+if __name__ == "__main__":
+    for how in ("doubt", "reconcile"):
+        with contextlib.suppress(TimeoutError, resumable.InDoubt):
+            CALLS[how]()
+    for how in CALLS:
+        with contextlib.suppress(resumable.Paused):
+            order(how)
+        resumable.emit(how)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--concurrency", "2"]], ids=["alone", "concurrent"])
+def test_only_a_failure_in_the_users_code_gets_a_traceback(python, tmp_path, options):
+    (tmp_path / "failing.py").write_text(FAILING)
+    assert python("failing.py").wait() == 0
+    worker = python(*RECOVER, "failing", *options)
+    _, *reports = worker.communicate()[1].split("Recovering the run '")
+    told = dict(report.strip().split("' failed.", 1) for report in reports)
+    assert worker.returncode == 1
+    (line,) = told["doubt"].splitlines()
+    assert line.startswith(" InDoubt: The effect pay") and "resumable resolve" in line
+    assert told["secret"] == " Busy: *** is in use."
+    for how, code in (("bug", '{}["total"]'), ("misuse", '"long"'), ("reconcile", "1 / 0")):
+        assert "Traceback" in told[how] and code in told[how]
+
+
 def test_a_module_may_hold_only_a_notifier(python, tmp_path, shop):
     (tmp_path / "pager.py").write_text(
         "import resumable\nresumable.notifier(lambda entry: print(entry.name))"
