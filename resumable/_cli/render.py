@@ -30,7 +30,9 @@ def summary(record: Record) -> dict[str, Any]:
     return data | {name: plain(text) for name, text in values.items() if text is not None}
 
 
-def say_entry(data: dict[str, Any], depth: int = 0, *, brief: bool, run: bool = False) -> None:
+def say_entry(
+    data: dict[str, Any], depth: int = 0, *, brief: bool, run: bool = False, forgotten: bool = False
+) -> None:
     indent = "    " * depth
     state = data["state"].replace("_", " ")
     if data["kind"] == Failure.kind:
@@ -42,11 +44,13 @@ def say_entry(data: dict[str, Any], depth: int = 0, *, brief: bool, run: bool = 
     else:
         title = f"{data['kind']} {data['name']}".rstrip()
     say(f"{indent}{when(data['created'])}  {title}  [{state}]  {data['id']}")
-    for label, text in _details(data, brief, run):
+    for label, text in _details(data, brief, run, forgotten):
         say(f"{indent}  {label + ':':<17}{text}")
 
 
-def _details(data: dict[str, Any], brief: bool, run: bool) -> Iterator[tuple[str, str]]:
+def _details(
+    data: dict[str, Any], brief: bool, run: bool, forgotten: bool
+) -> Iterator[tuple[str, str]]:
     def shown(value: Any, brief: bool = brief) -> str:
         text = json.dumps(value, ensure_ascii=False)
         return (
@@ -82,7 +86,9 @@ def _details(data: dict[str, Any], brief: bool, run: bool) -> Iterator[tuple[str
         yield "attempts", str(data["attempts"])
     for event in data["events"]:
         yield "event", f"{when(event['time'])} {event['text']}"
-    if data["pruned"]:
+    if forgotten:
+        yield "forgotten", "its values were erased"
+    elif data["pruned"]:
         yield "pruned", "its values were dropped"
     for awaited in data.get("waits_for", ()):
         yield "waits for", describe_wait(awaited)

@@ -172,6 +172,16 @@ def test_an_entry_that_changes_during_the_prune_holds_up_no_other_in_its_batch(c
     assert from_row(journals.current().store.read(first.id)).result == changed.result
 
 
+def test_a_forgotten_run_is_told_from_a_pruned_one(cli, shop):
+    shop.buy("a"), shop.buy("b")
+    cli("prune", "--older-than", "0s")
+    cli("forget", "checkout-b")
+    for run, said, unsaid in (("a", "pruned", "forgotten"), ("b", "forgotten", "pruned")):
+        (listed,) = (one for one in cli("runs").stdout.splitlines() if f"checkout-{run}" in one)
+        for text in (listed, cli("show", f"checkout-{run}").stdout):
+            assert said in text and unsaid not in text
+
+
 def test_a_damaged_journal_is_not_pruned(cli, shop, sql):
     shop.buy("a"), shop.buy("b")
     sql(f"DELETE FROM rows WHERE id = '{resumable.history('checkout-b')[0].id}'")

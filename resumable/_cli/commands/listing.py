@@ -62,12 +62,13 @@ def runs(
     entries = sorted(entries, key=_place)[:limit][::-1]
     if limit is None:  # pages keep the order of the index, which tells only milliseconds apart
         entries.sort(key=lambda entry: entry.created)
-    found = perform(_summaries(entries))
+    found, forgotten = perform(_summaries(entries))
     if as_json:
         say_json(found)
     elif found:
         why = "STUCK" if any(run["error"] for run in found) else ""
-        say_table([("STARTED", "STATE", "WORKFLOW", "RUN", why), *map(_columns, found)])
+        rows = [_columns(run, run["id"] in forgotten) for run in found]
+        say_table([("STARTED", "STATE", "WORKFLOW", "RUN", why), *rows])
     elif not damage:
         say("No runs.")
     for error in damage:
@@ -106,17 +107,21 @@ def _place(run: Entry) -> str:
     return index.newest_first(run.created, run.id)
 
 
-def _summaries(entries: list[Entry]) -> Steps[list[dict[str, Any]]]:
-    found = []
+def _summaries(entries: list[Entry]) -> Steps[tuple[list[dict[str, Any]], set[str | None]]]:
+    """Also gives the ids of the runs that were forgotten."""
+    found, forgotten = [], set()
     for entry in entries:
-        data = summary(skim((yield Read(entry.id)))) | {"state": entry.state}
+        record = skim((yield Read(entry.id)))
+        if record.forgotten:
+            forgotten.add(entry.run)
+        data = summary(record) | {"state": entry.state}
         fields = {name: data[name] for name in _RUN_FIELDS}
         found.append({"id": entry.run, **fields, "error": entry.error})
-    return found
+    return found, forgotten
 
 
-def _columns(run: dict[str, Any]) -> tuple[str, ...]:
-    state = "pruned" if run["pruned"] else run["state"]
+def _columns(run: dict[str, Any], is_forgotten: bool) -> tuple[str, ...]:
+    state = "forgotten" if is_forgotten else "pruned" if run["pruned"] else run["state"]
     return when(run["created"]), state, run["name"] or "-", run["run"], run["error"] or ""
 
 

@@ -40,10 +40,10 @@ def show(id: str, full: bool, as_json: bool) -> None:
         say_json({**head, "calls": calls, "damage": [str(error) for error in damage]})
     else:
         if record is not None:
-            say_entry(head, brief=False, run=True)
+            say_entry(head, brief=False, run=True, forgotten=record.forgotten)
         for depth, line in lines:
             say()
-            say_entry(summary(line), depth + 1, brief=not full)
+            say_entry(summary(line), depth + 1, brief=not full, forgotten=line.forgotten)
     for error in damage:
         complain(f"Error: {error}")
     click.get_current_context().exit(1 if damage else 0)
