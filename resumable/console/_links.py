@@ -10,10 +10,13 @@ from urllib.parse import urlsplit
 from itsdangerous import BadData
 
 from .._api import overview
+from .._api.declare import seconds
 from .._errors import Invalid
 from .._format.values import check_id
 from ._signing import check_secret, signer
 from ._visit import Refusal
+
+_LIKE_A_TIMESTAMP = 1e9  # seconds: 31 years, which every time.time() since 2001 exceeds
 
 
 class Grant(NamedTuple):
@@ -32,7 +35,7 @@ def link(
     base_url: str,
     secret: str | bytes,
     by: str,
-    expires: timedelta = timedelta(days=7),
+    expires: float | timedelta = timedelta(days=7),
 ) -> str:
     """Return an address that shows one question and takes its answer, with no login.
 
@@ -43,21 +46,32 @@ def link(
         base_url: Where people reach the console, such as "https://example.com/console".
         secret: The one that `app` was given.
         by: The person to whom it is sent. Their name is recorded with the answer.
-        expires: How long it works.
+        expires: How long it works, in seconds or as a timedelta.
     """
     key, person = check_secret(secret), check_id(by, "by")
     _check_base_url(base_url)
-    if not isinstance(expires, timedelta) or expires <= timedelta(0):
-        raise Invalid(f"expires must be a positive timedelta, not {expires!r:.80}.")
+    lifetime = _lifetime(expires)
     item = overview.entry(check_id(question_id, "question id"))
     if item is None or item.kind != "question":
         raise Invalid(
             f"This journal has no question {question_id!r:.80}. `resumable pending` lists them."
         )
     journal = _short(overview.journal_id(create=True) or "")
-    until = math.ceil(time.time() + expires.total_seconds())
+    until = math.ceil(time.time() + lifetime)
     token = signer(key, "link").dumps(Grant(item.id, prompt_mark(item), person, journal, until))
     return f"{base_url.rstrip('/')}/link/{token}"
+
+
+def _lifetime(expires: float | timedelta) -> float:
+    lifetime = seconds(expires, "expires")
+    if not lifetime:
+        raise Invalid("expires must be more than zero, or the link would never work.")
+    if lifetime >= _LIKE_A_TIMESTAMP and not isinstance(expires, timedelta):
+        raise Invalid(
+            f"expires is how long the link works, and {expires!r:.80} looks like a point in time. "
+            "Give the seconds from now, or a timedelta."
+        )
+    return lifetime
 
 
 def _check_base_url(url: str) -> None:

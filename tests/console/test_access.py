@@ -174,11 +174,12 @@ def test_a_link_to_a_closed_question_says_why(site, stranger, ask, end, words):
     assert "done" not in [one.state for one in resumable.history(asked.run)]
 
 
-def test_an_expired_link_shows_nothing_and_a_new_one_works(site, stranger, ask, monkeypatch):
+@pytest.mark.parametrize("hour", [timedelta(hours=1), 3600, 3600.5])
+def test_an_expired_link_shows_nothing_and_a_new_one_works(site, stranger, ask, monkeypatch, hour):
     asked, now = ask(), time.time()
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: now - 7200)
-        old, good = (site.link(asked.id, expires=timedelta(hours=n)) for n in (1, 3))
+        old, good = (site.link(asked.id, expires=n * hour) for n in (1, 3))
     for page in (stranger.get(old), stranger.post(old, data={"choice": "no"})):
         assert page.status_code == 410 and "link has expired" in page.text
         assert "Pay 20?" not in page.text
@@ -190,7 +191,8 @@ def test_an_expired_link_shows_nothing_and_a_new_one_works(site, stranger, ask, 
     "options",
     [
         *({"base_url": url} for url in ("example.com", "http://a/?b", "http://a\n", None)),
-        *({"expires": span} for span in (timedelta(0), 7, None)),
+        *({"expires": span} for span in (timedelta(0), 0, -1, None, True, "7")),
+        *({"expires": span} for span in (float("nan"), float("inf"), 1_800_000_000)),
         *({"by": name} for name in ("", None)),
     ],
 )
