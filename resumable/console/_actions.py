@@ -11,6 +11,7 @@ from .._errors import AlreadyAnswered, Busy, Cancelled, Expired, Invalid
 from .._format.values import parse_typed
 from ._forms import form_for
 from ._pages import entry_page, named_entry, version_of
+from ._pages import run as run_page
 from ._rendering import render
 from ._visit import Refusal, Visit
 
@@ -92,7 +93,12 @@ def redo(visit: Visit) -> Response:
 
 def cancel(visit: Visit) -> Response:
     id, reason = visit.query.get("id", ""), visit.form.get("reason", "").strip()
-    if not operating.cancel(id, by=visit.person, reason=reason or None):
+    view = overview.run(id)
+    is_open = view is not None and "cancel" in view.item.actions
+    # A run that wakes every second is never as its page showed it, and must be stoppable too.
+    if view and is_open and not (_was_seen(visit, view.item) or visit.form.get("regardless")):
+        return run_page(visit, 409, _CHANGED)
+    if not (is_open and operating.cancel(id, by=visit.person, reason=reason or None)):
         view = overview.run(id)
         if view is None or (view.item.state, view.item.by) != ("cancelled", visit.person):
             raise Refusal(409, "Nothing was cancelled", "The run has already ended. See its page.")

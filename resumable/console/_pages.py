@@ -47,7 +47,7 @@ def runs(visit: Visit) -> Response:
     return render("runs", visit, page=page, filters=filters, states=overview.STATES)
 
 
-def run(visit: Visit) -> Response:
+def run(visit: Visit, status: int = 200, problem: str = "") -> Response:
     id = visit.query.get("id", "")
     view = overview.run(id) if id.strip() else None
     if view is None:
@@ -55,7 +55,9 @@ def run(visit: Visit) -> Response:
     after = visit.query.get("after") or None
     is_wanted = not view.is_long or after or visit.query.get("calls")
     timeline = overview.timeline(id, after=after) if is_wanted else None
-    return render("run", visit, view=view, timeline=timeline, version_of=version_of)
+    return render(
+        "run", visit, status, view=view, timeline=timeline, version_of=version_of, problem=problem
+    )
 
 
 def entry(visit: Visit) -> Response:

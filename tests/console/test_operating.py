@@ -157,6 +157,57 @@ def test_cancel_records_who_and_why(person, ann, ask):
         asked.go_on()
 
 
+@pytest.mark.parametrize("regardless", [False, True])
+def test_a_run_that_went_on_is_shown_again_before_it_is_cancelled(ann, regardless):
+    approve = resumable.interrupt(answer=bool, name="approve")(lambda step: f"Do step {step}?")
+
+    def go_on():
+        with pytest.raises(resumable.Paused) as paused, resumable.run("order"):
+            for step in range(3):
+                approve(step)
+        return paused.value.questions[0].id
+
+    first = go_on()
+    stale = ann.form("run?id=order", "cancel")
+    assert "regardless" not in ann.get("run?id=order").text
+    resumable.answer(first, True)
+    second = go_on()
+    page = ann.submit(stale, {"reason": '"late"'})
+    assert page.status_code == 409 and "has changed since" in page.text
+    assert "Do step 1?" in page.text and 'value="&#34;late&#34;"' in page.text
+    assert [one.id for one in resumable.pending()] == [second]
+
+    fields = {"seen": re.findall(r'name="seen" value="([^"]*)"', page.text)[-1]}
+    if regardless:
+        assert 'type="checkbox" name="regardless"' in page.text
+        resumable.answer(second, True)
+        go_on()
+        fields["regardless"] = "on"
+    for _ in range(2):  # a double click
+        assert "Cancelled by ann" in ann.submit(stale, fields).text
+    assert resumable.pending() == []
+
+
+def test_a_stale_page_does_not_cancel_a_threads_next_turn(ann, request):
+    pytest.importorskip("langgraph")
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+    from langgraph.types import Command, interrupt
+
+    resumable.patch("langgraph")
+    request.addfinalizer(resumable.unpatch)
+    builder = StateGraph(dict).add_node("ask", lambda state: {"said": interrupt("Go?")})
+    graph = builder.set_entry_point("ask").compile(InMemorySaver())
+    thread = {"configurable": {"thread_id": "chat"}}
+    graph.invoke({"turn": 1}, thread)
+    (run,) = resumable.runs()
+    stale = ann.form(f"run?id={run.run}", "cancel")
+    graph.invoke(Command(resume="one"), thread)
+    graph.invoke({"turn": 2}, thread)
+    assert ann.submit(stale).status_code == 409
+    assert graph.invoke(Command(resume="two"), thread) == {"said": "two"}
+
+
 def test_an_awaited_event_is_sent_from_the_run(ann):
     def wait():
         with resumable.run("parcel"):
