@@ -84,4 +84,3 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path))
     yield
     crewai_event_bus.flush()
-    crewai_event_bus.reset_runtime_state()  # or later checkpoints would hold this test's flows

@@ -504,15 +504,13 @@ class ChargeTool(BaseTool):
 
 
 @pytest.mark.parametrize("on_events", [["*"], ["task_completed"]])
-def test_a_crew_restored_from_a_checkpoint_repeats_nothing(tmp_path, on_events):
+def test_a_crew_restored_from_a_checkpoint_repeats_nothing(tmp_path, checkpoints, on_events):
     config = CheckpointConfig(location=str(tmp_path / "saved"), on_events=on_events)
     agent = clerk(pay(1), "a", pay(2), DOWN, tools=[ChargeTool()])
     crew = crew_of(agent, "A {n}", "B {n}", crew={"checkpoint": config})
     with pytest.raises(ConnectionError):
         kickoff(crew, inputs={"n": 1})
-    crewai_event_bus.flush()
-    latest = max(tmp_path.glob("saved/*/*.json"), key=lambda path: path.stat().st_mtime_ns)
-    restored = Crew.from_checkpoint(CheckpointConfig(restore_from=latest))
+    restored = Crew.from_checkpoint(CheckpointConfig(restore_from=checkpoints()[-1]))
     for agent in [*restored.agents, *(task.agent for task in restored.tasks)]:
         agent.llm = Model(model="scripted", replies=["b"])
         if agent.agent_executor:

@@ -167,16 +167,16 @@ def test_parallel_pauses_all_count():
 
         @start()
         def money(self):
-            time.sleep(0.1)
             return approve("money")
 
         @listen(and_(legal, money))
         def send(self):
             return act("send")
 
-    Two().kickoff(ID)
+    first = Two().kickoff(ID)
     assert len(resumable.pending()) == 2
-    assert Two.from_pending("order-1").resume("fine").context.message == "Send money?"
+    second = Two.from_pending("order-1").resume("fine")
+    assert {first.context.message, second.context.message} == {"Legal?", "Send money?"}
     assert Two.from_pending("order-1").resume("yes") == "send"
     assert acts() == "legal ask send"
 

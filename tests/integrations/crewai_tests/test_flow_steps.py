@@ -2,7 +2,6 @@ import asyncio
 import logging
 import threading
 import time
-from pathlib import Path
 
 import pytest
 from integrations.crewai_tests.flow_apps import (  # noqa: F401
@@ -126,20 +125,16 @@ def test_with_no_identity_it_runs_as_on_stock_and_warns_once(caplog):
 
 
 @pytest.mark.parametrize("events", [["method_execution_finished"], ["*"]])
-def test_any_checkpoint_continues_the_turn(events):
-    def die():
-        crewai_event_bus.flush()
-        die_once()
-
-    flow = checkout(die)
+def test_any_checkpoint_continues_the_turn(checkpoints, events):
+    flow = checkout(die_once)
     killed(lambda: flow(checkpoint=CheckpointConfig(location="saved", on_events=events)).kickoff())
-    saved = sorted(Path("saved").glob("*/*.json"), key=lambda path: path.stat().st_mtime)
+    saved = checkpoints()
     for path in (saved[-1], saved[len(saved) // 2], saved[0]):
         assert flow.from_checkpoint(CheckpointConfig(restore_from=path)).kickoff() == "reserve card"
     assert acts() == "reserve card"
 
 
-def test_a_checkpoint_that_collides_with_an_event_is_taken_again(monkeypatch):
+def test_a_checkpoint_that_collides_with_an_event_is_taken_again(checkpoints, monkeypatch):
     from crewai.state import checkpoint_listener
 
     panics = [type("PanicException", (BaseException,), {})() for _ in range(2)]
@@ -153,11 +148,10 @@ def test_a_checkpoint_that_collides_with_an_event_is_taken_again(monkeypatch):
     monkeypatch.setattr(checkpoint_listener, "_prepare_entities", colliding)
     flow = checkout()(checkpoint=CheckpointConfig(location="saved", on_events=["flow_started"]))
     assert flow.kickoff() == acts() == "reserve card"
-    crewai_event_bus.flush()
-    assert (panics, len(list(Path("saved").glob("*/*.json")))) == ([], 1)
+    assert (panics, len(checkpoints())) == ([], 1)
 
 
-def test_checkpoints_of_a_restored_flow_continue_the_turn_too():
+def test_checkpoints_of_a_restored_flow_continue_the_turn_too(checkpoints):
     def fail_twice():
         fail_once("first")
         fail_once("second")
@@ -168,9 +162,7 @@ def test_checkpoints_of_a_restored_flow_continue_the_turn_too():
     flow = checkout(fail_twice, Saved)
 
     def latest():
-        crewai_event_bus.flush()
-        path = max(Path("saved").glob("*/*.json"), key=lambda path: path.stat().st_mtime)
-        return flow.from_checkpoint(CheckpointConfig(restore_from=path))
+        return flow.from_checkpoint(CheckpointConfig(restore_from=checkpoints()[-1]))
 
     for make in (flow, latest):
         with pytest.raises(ConnectionError):
@@ -178,26 +170,19 @@ def test_checkpoints_of_a_restored_flow_continue_the_turn_too():
     assert latest().kickoff() == acts() == "reserve card"
 
 
-def test_going_back_to_a_checkpoint_fires_again_only_when_asked():
-    written = []
-
+def test_going_back_to_a_checkpoint_fires_again_only_when_asked(checkpoints):
     class Steps(Shop):
         @start()
         def one(self):
             act("one")
 
         @listen(one)
-        def wait(self):
-            crewai_event_bus.flush()
-            written.append(list(Path("saved").glob("*/*.json")))
-
-        @listen(wait)
         def two(self):
             act("two")
 
     config = CheckpointConfig(location="saved", on_events=["method_execution_finished"])
     Steps(checkpoint=config).kickoff()
-    [first] = written[0]
+    first, _ = checkpoints()
     Steps.from_checkpoint(CheckpointConfig(restore_from=first)).kickoff()
     assert acts() == "one two"
     with resumable.forking():
@@ -232,21 +217,23 @@ def test_a_networked_store_needs_a_chosen_journal(monkeypatch):
 
 @pytest.mark.parametrize("slow_append", [False, True])
 def test_an_unfinished_siblings_writes_apply_once(slow_append):
-    wrote = threading.Event()
+    packing, wrote = threading.Event(), threading.Event()
 
     @persist()
     class Parallel(Shop):
         @start()
         def label(self):
-            time.sleep(0.03)
+            if is_first := first_time("label"):
+                packing.wait()
             self.state.total += 10
             self.state.items.append("label")
             wrote.set()
-            time.sleep(30 if first_time("label") else 0)
+            time.sleep(30 if is_first else 0)
 
         @start()
         def pack(self):
             def packed():
+                packing.set()
                 wrote.wait()
                 time.sleep(0.1)
                 return act("pack")
@@ -273,11 +260,15 @@ def test_an_unfinished_siblings_writes_apply_once(slow_append):
 
 
 def test_the_winner_of_an_or_stays_the_winner():
+    won, lost = threading.Event(), threading.Event()
+
     class Race(Shop):
         @start()
         def a(self):
-            time.sleep(0.1)
-            return act("a")
+            assert won.wait(20)
+            act("a")
+            lost.set()
+            return "a"
 
         @start()
         def b(self):
@@ -285,7 +276,8 @@ def test_the_winner_of_an_or_stays_the_winner():
 
         @listen(or_(a, b))
         def winner(self, name):
-            time.sleep(0.2)
+            won.set()
+            assert lost.wait(20)
             fail_once()
             return name
 
@@ -406,6 +398,8 @@ def test_decorators_inside_and_on_methods_in_a_loop():
 
 
 def test_doubt_stops_listeners_whose_errors_crewai_swallows():
+    tried = threading.Event()
+
     @effect
     def charge():
         act("charge")
@@ -418,11 +412,14 @@ def test_doubt_stops_listeners_whose_errors_crewai_swallows():
 
         @listen(begin)
         def card(self):
-            charge()
+            try:
+                charge()
+            finally:
+                tried.set()
 
         @listen(begin)
         def cash(self):
-            time.sleep(0.2)
+            assert tried.wait(20)
 
         @listen(or_(card, cash))
         def paid(self):
@@ -561,25 +558,36 @@ def test_state_persisted_before_the_patch_carries_on():
 
 def test_a_write_that_no_method_claims_stops_a_restart_that_could_double_it():
     def parallel(between):
+        held, counted, appended, weighed = (threading.Event() for _ in range(4))
+
         def slowly(name):
-            time.sleep(0.1)
+            held.set()
+            assert counted.wait(20)
+            time.sleep(0.1)  # a change just after a read belongs to the reader
             return name
 
         class Parallel(Shop):
             @start()
             def label(self):
                 self.state.items.append(slowly("label"))  # the list is held across slow work
-                time.sleep(1)
+                appended.set()
+                assert weighed.wait(20)
 
             @start()
             def pack(self):
+                assert held.wait(20)
                 self.state.total += 1
-                time.sleep(0.6)
+                counted.set()
+                assert appended.wait(20)
+                time.sleep(0.5)  # so that the change is seen before a method ends
                 act("pack")
 
             @listen(pack)
             def weigh(self):
-                between()
+                try:
+                    between()
+                finally:
+                    weighed.set()
 
             @listen(and_(weigh, label))
             def ship(self):
