@@ -148,7 +148,8 @@ class Store(InMemoryStateStore[Any]):
         for key, packed in changes.items():
             if _memory.is_packed(packed):
                 live = fields(self.state).get(key)
-                memories[key] = live if _memory.is_memory(live) else self.codec.unpack(packed[1])
+                is_live = _memory.is_record_of(packed, live)
+                memories[key] = live if is_live else self.codec.unpack(packed[1])
                 if not isinstance(memories[key], Lost):
                     await stores.restore(memories[key], self.codec.unpack(packed[2]))
         others = {key: packed for key, packed in changes.items() if key not in memories}
