@@ -50,6 +50,13 @@ async def main() -> None:
         assert_type(await amount(), int | None)
         assert_type(tell(1), Generator[str, None, bool])
         assert_type(tell_async(1), AsyncIterator[bytes])
+        assert_type(resumable.emit("k"), bool)
+        assert_type(resumable.cancel("r"), bool)
+        assert_type(resumable.changed("step"), bool)
+        assert_type(resumable.runs(), list[resumable.Entry])
+        assert_type(await resumable.arecover(), list[resumable.Entry])
+        resumable.sleep, resumable.asleep, resumable.receive, resumable.areceive
+        resumable.redo, resumable.forget, resumable.notifier, resumable.instrument
         bare("1")  # type: ignore[arg-type]
         approve()  # type: ignore[call-arg]
 """

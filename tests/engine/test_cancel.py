@@ -41,6 +41,21 @@ def test_a_paused_run_ends_for_good(name, send, fired, advance_clock):
     assert fired == [True]
 
 
+def test_a_wait_for_an_event_and_an_unused_answer_are_withdrawn(name, send, fired):
+    @resumable.workflow(id="{id}", name=name)
+    def flow(id):
+        send(approve() if id == "asks" else resumable.receive("parcel"))
+
+    for id in ("asks", "receives", "other"):
+        with pytest.raises(Paused):
+            flow(id)
+    resumable.answer(pending()[0].id, True)
+    assert cancel("asks") and cancel("receives")
+    resumable.emit("parcel", "here")
+    assert ([run.run for run in recover()], fired) == (["other"], ["here"])
+    assert [wait.state for wait in history("asks") + history("receives")] == ["failed", "failed"]
+
+
 def test_an_unknown_or_ended_run_is_left_alone(store, send):
     with resumable.run("done"):
         send("a")

@@ -59,6 +59,16 @@ class TestChanged:
             pay()
             assert changed("after")
 
+    def test_a_name_keeps_its_value_once_replay_has_caught_up(self, send):
+        with pytest.raises(ZeroDivisionError), resumable.run("r"):
+            send("a"), 1 / 0
+        with resumable.run("r"):
+            assert not changed("step")
+            send("a")
+            assert (changed("step"), changed("other step")) == (False, True)
+        with resumable.run("new"):
+            assert changed("step")
+
     def test_it_needs_a_run(self):
         with pytest.raises(Invalid, match="outside any run"):
             changed("step")
@@ -150,6 +160,17 @@ class TestRedo:
         with pytest.raises(Invalid, match="came in or after it"):
             redo(history("r")[0].id)
         assert store.scan(limit=99) == before
+
+    def test_so_is_a_models_reply_that_a_tool_call_followed(self, fired):
+        async def agent():
+            async with await kit.open_invocation("agent", "") as session:
+                await session.step("model", "", lambda: kit.call(lambda: "pay"), passive=True)
+                await session.step("tool", "", lambda: kit.call(lambda: fired.append("paid")))
+
+        with resumable.run("r"):
+            kit.blocking(agent())
+        with pytest.raises(Invalid, match="came in or after it"):
+            redo(next(one.id for one in history("r") if one.name == "model"))
 
     def test_so_is_anything_but_an_unkeyed_choice(self, send):
         with resumable.run("r"):

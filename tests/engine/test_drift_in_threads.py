@@ -177,3 +177,9 @@ class TestRenamedUnderConcurrency:
         behind_a_semaphore(deploy("text"), ["c", "d"])
         assert fired == ["a", "b", "c", "d"]
         assert any("name='send'" in text for text in warnings())
+
+    def test_strict_mode_refuses_a_local_function_too(self, deploy, send, fired, strict):
+        behind_a_semaphore(send, ["a", "b"])
+        with pytest.raises(Mismatch, match="name='send'"):
+            behind_a_semaphore(deploy("text"), ["c", "d"])
+        assert fired == ["a", "b"]

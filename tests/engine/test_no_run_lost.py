@@ -103,6 +103,21 @@ def test_drift_after_a_deploy_is_stuck_with_its_reason_until_it_is_mended(
     assert [run.state for run in recover()] == ["done"]
 
 
+def test_an_unstorable_result_and_a_branch_that_nobody_starts_are_stuck(name, advance_clock):
+    with pytest.raises(Invalid):
+        resumable.workflow(id="w", name=name)(lambda: object())()
+    [stuck] = runs(stuck=True)
+    assert "cannot be stored" in stuck.error
+    assert stuck == dataclasses.replace(stuck, error=None)
+    with resumable.run("r"):
+        resumable.fork_point(lambda: "heads")()
+    advance_clock(1)
+    branch = resumable.fork(history("r")[0].id, "tails")
+    advance_clock(61)
+    [first] = runs(stuck=True, limit=1)
+    assert (first.run, ids(runs(stuck=True, after=first.id))) == (branch, ["w"])
+
+
 @pytest.mark.parametrize("stop", [SystemExit, KeyboardInterrupt])
 def test_a_run_that_its_process_stopped_is_continued(stop, name, send, fired):
     stops = [stop]
@@ -253,6 +268,22 @@ class TestNotifier:
         advance_clock(2 * DAY), recover()
         assert len(keys) == 3
 
+    def test_it_reminds_of_a_doubt_and_a_stuck_run_until_each_is_settled(self, advance_clock):
+        told = []
+        resumable.notifier(remind=DAY)(lambda entry: told.append(entry.kind))
+
+        def next_day():
+            told.clear(), advance_clock(DAY + 1), recover()
+            return sorted(told)
+
+        with pytest.raises(ZeroDivisionError), resumable.run("r"):
+            resumable.effect(lambda: 1 / 0)()
+        assert next_day() == next_day() == ["effect", "run"]
+        resumable.resolve(pending()[0].id, resumable.DONE)
+        assert next_day() == ["run"]
+        resumable.cancel("r")
+        assert next_day() == []
+
     def test_each_of_a_factory_is_told_also_if_it_is_added_later(self):
         told = []
         with pytest.raises(Paused), resumable.run("r"):
@@ -298,6 +329,26 @@ class TestArecover:
             return {run.run: run.result for run in continued}
 
         assert asyncio.run(main()) == {"slow": True, "quick": None}
+
+    def test_it_runs_as_many_at_once_as_it_is_told(self, name):
+        async def main():
+            pair, most_running = asyncio.Barrier(2), []
+
+            @resumable.workflow(id="{id}", name=name)
+            async def flow(id):
+                await resumable.areceive("go")
+                await asyncio.wait_for(pair.wait(), 60)
+                most_running.append(len(runs(state="running")))
+                await asyncio.wait_for(pair.wait(), 60)
+
+            for id in range(6):
+                with pytest.raises(Paused):
+                    await flow(id)
+            resumable.emit("go")
+            continued = await resumable.arecover(concurrency=2)
+            return [run.state for run in continued], max(most_running)
+
+        assert asyncio.run(main()) == (["done"] * 6, 2)
 
     def test_watching_goes_on_until_cancelled_and_leaves_its_work_to_the_next(self, name):
         async def main():

@@ -175,3 +175,10 @@ class TestToolsFromOneFactory:
             make("cancel")(7), make("cancel")(8)
         assert fired == ["cancel", "cancel"]
         assert ["once shared" in text for text in warnings()] == [True]
+
+    def test_strict_mode_refuses_a_record_under_their_old_name(self, make, fired, strict):
+        with resumable.run("r"):
+            make("cancel", as_released=True)(7)
+        with pytest.raises(Mismatch, match="once shared"), resumable.run("r"):
+            make("refund")(7)
+        assert fired == ["cancel"]

@@ -1,12 +1,13 @@
 import asyncio
 import pickle
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
 import resumable
 from resumable import AlreadyAnswered, Expired, Invalid, Paused, emit, history, pending, recover
-from resumable._engine import events
+from resumable._engine import events, timers
+from resumable._engine.ops import Sleep
 from resumable._engine.upkeep.prune import Pruning
 from resumable._runtime.driver import drive
 
@@ -71,6 +72,17 @@ class TestSleep:
     def test_a_short_or_past_one_does_not_pause(self, waiting, when, store):
         assert waiting("sleep", when, then=lambda _: "woke")("w") == "woke"
         assert history("w")[0].deadline <= store.now()
+
+    def test_it_waits_in_place_for_the_last_ten_seconds(self, waiting, store, monkeypatch):
+        when = datetime.fromtimestamp(int(store.now()) + DAY, timezone(timedelta(hours=-9)))
+        flow, deadline = waiting("sleep", when, then=lambda _: "woke"), when.timestamp()
+        monkeypatch.setattr(store, "now", lambda: deadline - 10.5)
+        pauses(flow)
+        monkeypatch.setattr(store, "now", lambda: deadline - 10)
+        monkeypatch.setattr(
+            timers, "Sleep", lambda *a, **k: setattr(store, "now", lambda: deadline) or Sleep(0)
+        )
+        assert (flow("w"), history("w")[0].deadline) == ("woke", deadline)
 
     def test_each_round_of_a_loop_sleeps_again(self, name, send, fired, advance_clock):
         @resumable.workflow(id="{id}", name=name)
