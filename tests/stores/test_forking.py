@@ -38,9 +38,9 @@ for to in ("thread", "child", "parent"):
 
 
 @posix
-def test_a_child_forked_while_the_backend_is_imported_can_use_it(shared_url):
-    # Each backend imports this on its way, while it holds the locks of its own modules.
-    command = [sys.executable, "-c", PROGRAM, shared_url, "resumable._stores.upgrade"]
+def test_a_child_forked_while_the_backend_is_imported_can_use_it(disk):
+    # The backend imports this on its way, while it holds the locks of its own modules.
+    command = [sys.executable, "-c", PROGRAM, disk[0], "resumable._stores.upgrade"]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert ran.returncode == 0, ran.stderr
     assert sorted(ran.stdout.split()) == ["child", "parent", "thread"]
