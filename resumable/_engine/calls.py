@@ -14,7 +14,7 @@ from .._entries import CallRecord, Effect, Link, Run, Step, Timer, Wait
 from .._errors import Invalid
 from .._format import identity
 from .._format.values import decode
-from . import masking, races, spans, suspend
+from . import masking, races, spans, suspend, waits
 from .context import Call, Halt, Pause, Procedure, ReplayContext
 from .ops import CHECK_CANCELLED, NOW, Escaping, Invoke, Outcome, Steps, outcome_of
 from .replay import drift, failures, former_names, loading
@@ -63,7 +63,7 @@ def _perform_in(
         return value
     except BaseException as error:
         if context.has_finished and not isinstance(error, GeneratorExit):
-            yield from suspend.end_late(context, call, error)
+            yield from waits.withdraw_late(context, call)
         elif suspend.is_pause(error):
             yield from suspend.unwind(context, call, error)
         elif error is context.stop and call.is_direct:

@@ -11,13 +11,14 @@ from . import call_records, waits
 from .context import ReplayContext
 from .ops import NOW, Alive, Commit, Read, Steps
 from .replay import loading
-from .storage import children_of, followed, load, load_known, save
+from .storage import children_of, followed, load, load_known, require_version, save
 
 _NESTED = "nested run"
 
 
-def cancel(run_id: str, by: str | None, reason: str | None) -> Steps[bool]:
+def cancel(run_id: str, by: str | None, reason: str | None, seen: int | None = None) -> Steps[bool]:
     while (run := (yield from load(Run, identity.of_run(run_id)))) is not None and run.is_open:
+        require_version(run, seen)
         cancelled = run.cancel((yield NOW), by, reason, has_more_to_cancel=True)
         if (yield from save(cancelled)):
             yield from finish(cancelled)
@@ -35,16 +36,17 @@ def finish(run: Run) -> Steps[None]:
             (yield NOW),
             f"its {run.label} was cancelled",
         )
-        withdrawn = [
-            one.withdraw(now, why, may_reopen=True) for one in found if isinstance(one, Wait)
-        ]
+        unused = [one for one in found if isinstance(one, Wait)]
+        withdrawn = [one.withdraw(now, why, may_reopen=True) for one in unused]
         ended: list[Record] = [*withdrawn]
         ended += [one.cancel(now, run.cancelled_by, why) for one in found if isinstance(one, Run)]
         for session in (one for one in found if isinstance(one, Session)):
             ended.append(session.cancel(now, is_held=(yield Alive(session.owner))))
         if ended:
             records = {one.id: one for one in (*(yield from waits.woken_by(withdrawn)), *ended)}
-            yield Commit([*map(put, records.values()), Write(run.id, run.version)])
+            if (yield Commit([*map(put, records.values()), Write(run.id, run.version)])):
+                for wait in unused:
+                    waits.report_withdrawn(wait, why, is_asked_for=True)
         else:
             yield from save(run.finish_cancelling(), Durability.SYNCED)
         run = yield from load_known(Run, run.id)

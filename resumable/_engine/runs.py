@@ -228,6 +228,8 @@ def _release(
     error = yield from _record_release(context, outcome, result, outlives_task)
     if isinstance(error, Cancelled) and error.id == context.id:
         context.cancellation = error
+    if context.has_finished:  # only now, since the caller may be cancelled while it waits
+        yield from suspend.let_questions_withdraw(context)
     return error
 
 

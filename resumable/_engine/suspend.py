@@ -2,7 +2,7 @@
 
 import math
 
-from .._entries import CallRecord, Question, Wait
+from .._entries import CallRecord, Question
 from .._entry import Entry
 from .._errors import Paused
 from . import races, waits
@@ -79,12 +79,9 @@ def waits_of(error: BaseException) -> list[Entry]:
     return error.questions if isinstance(error, Pause) else getattr(error, "_waits", [])
 
 
-def end_late(context: ReplayContext, call: Call, error: BaseException) -> Steps[None]:
-    """For a call that pauses or raises after its context has finished without it."""
-    if isinstance(error, Pause):
-        yield from waits.withdraw_late(context, [wait.id for wait in error.questions])
-    elif call.is_stored and issubclass(call.declared.type, Wait):
-        yield from waits.withdraw_late(context, [call.id])
+def let_questions_withdraw(context: ReplayContext) -> Steps[None]:
+    """Wait for those that were on their way when it finished, so that none is listed afterwards."""
+    yield from _drain(context, _ASKING_WAIT, Question)
 
 
 def has_loose_ends(context: ReplayContext) -> bool:
@@ -115,9 +112,7 @@ def close(context: ReplayContext, outcome: Outcome) -> Steps[Outcome]:
         if error is not None:
             yield from failures.void_unhandled(context, error)
         else:
-            context.is_closed = context.has_finished = True
-            # A question on its way withdraws itself, and should not be listed once we return.
-            yield from _drain(context, _ASKING_WAIT, Question)
+            context.has_finished = True
             yield from waits.withdraw_unreached(context)
         return outcome
     finally:

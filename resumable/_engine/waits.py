@@ -118,7 +118,9 @@ def load_given_wait(id: str) -> Steps[Wait]:
     return record
 
 
-def withdraw(id: str, why: str, *, answered: bool = False, **how: Any) -> Steps[bool]:
+def withdraw(
+    id: str, why: str, *, answered: bool = False, is_asked_for: bool = False, **how: Any
+) -> Steps[bool]:
     """Close an open wait or, with `answered`, also one whose outcome nothing has used."""
     while True:
         wait = yield from latest((yield from load_given_wait(id)))
@@ -126,9 +128,18 @@ def withdraw(id: str, why: str, *, answered: bool = False, **how: Any) -> Steps[
             return False
         if (yield from end(wait.withdraw((yield NOW), why, **how))):
             break
-    if wait.has_answer:
-        warn(f"The answer to the {wait.label} was never used, and is withdrawn: {why}.")
+    report_withdrawn(wait, why, is_asked_for=is_asked_for)
     return True
+
+
+def report_withdrawn(wait: Wait, why: str, *, is_asked_for: bool) -> None:
+    """Warn of an answer that is lost. Strict mode does not stop what a person has asked for."""
+    if wait.has_answer:
+        message = f"The answer to the {wait.label} was never used, and is withdrawn: {why}."
+        if is_asked_for:
+            _observers.warning("%s", message)
+        else:
+            warn(message)
 
 
 def withdraw_unreached(context: ReplayContext) -> Steps[None]:
@@ -139,28 +150,23 @@ def withdraw_unreached(context: ReplayContext) -> Steps[None]:
         left: list[Record] = []
         for unreached in list(context.slots.unreached.values()):
             left.append((yield from load_known(Record, unreached.id)))
-        left += yield from _waits_in(context, list(context.waits))  # of tasks that lost a race
+        for id in list(context.waits):  # of tasks that lost a race, and were left running
+            wait = yield from load_known(Wait, id)
+            left += [wait] if wait.run == context.run else []
         yield from withdraw_cancelled(context)
         yield from withdraw_under(left, _finished_without(context))
 
 
-def withdraw_late(context: ReplayContext, ids: list[str]) -> Steps[None]:
-    """Withdraw waits that came too late for `withdraw_unreached`."""
+def withdraw_late(context: ReplayContext, call: Call) -> Steps[None]:
+    """Withdraw the waits of a call that pauses or raises after its context has finished."""
+    if call.key is not None or not call.is_stored:  # other runs may be waiting for a keyed call
+        return
     with _unless_unavailable(context):
-        if left := (yield from _waits_in(context, ids)):
-            around = (yield from load(Record, context.id)) or context.record
-            # A later execution may be waiting for them by now.
-            if around.state == DONE or around.version == context.record.version:
-                yield from withdraw_under(left, _finished_without(context))
-
-
-def _waits_in(context: ReplayContext, ids: list[str]) -> Steps[list[Record]]:
-    """Those of these waits that belong to the context's run."""
-    found: list[Record] = []
-    for id in ids:
-        wait = yield from load_known(Wait, id)
-        found += [wait] if wait.run == context.run else []
-    return found
+        around = (yield from load(Record, context.id)) or context.record
+        # Otherwise a later execution has begun, and may be waiting for the same things.
+        if around.state == DONE or around.version == context.record.version:
+            left = yield from load_known(Record, call.id)
+            yield from withdraw_under([left], _finished_without(context))
 
 
 def _finished_without(context: ReplayContext) -> str:

@@ -96,7 +96,9 @@ class Undoing:
                     record = yield from load_known(Queue, id)
                 author = record.attempt
             case Wait():
-                yield from waits.withdraw(id, "its work was undone")
+                yield from waits.withdraw(
+                    id, "its work was undone", answered=True, is_asked_for=True
+                )
             case Session():
                 record = yield from self._worker.at_rest(Session, id)
         yield from self._inside(record, author)

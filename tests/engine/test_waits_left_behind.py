@@ -79,6 +79,94 @@ def test_no_wait_stays_open(kind, inside, is_cancelled):
     assert (pending(), open_waits()) == ([], [])
 
 
+@pytest.mark.parametrize("decorate", [resumable.fork_point, resumable.effect(asks_first=True)])
+def test_a_cancelled_call_takes_its_question_with_it(decorate):
+    async def main():
+        has_asked = asyncio.Event()
+
+        @decorate
+        async def decide():
+            try:
+                return await approve()
+            except BaseException:
+                has_asked.set()
+                await asyncio.Event().wait()
+
+        async with resumable.run("w"):
+            task = asyncio.create_task(decide())
+            await has_asked.wait()
+            assert len(pending()) == 1
+            task.cancel()
+            await end(task)
+
+    asyncio.run(main())
+    assert [entry for entry in pending() if entry.kind == "question"] == []
+
+
+def test_a_question_in_a_keyed_call_stays_for_the_other_runs():
+    @resumable.fork_point(key="plan", ignore=["gate"])
+    async def plan(gate=None):
+        for _ in range(2 if gate else 0):
+            await gate.wait()
+        return await approve()
+
+    async def main():
+        for id in "ab":
+            with pytest.raises(Paused):
+                async with resumable.run(id):
+                    await plan()
+        [question], gate = pending(), asyncio.Barrier(2)
+        async with resumable.run("a"):
+            task = asyncio.create_task(plan(gate))
+            await gate.wait()
+        await gate.wait()
+        await end(task)
+        resumable.answer(question.id, True)
+        async with resumable.run("b"):
+            return await plan()
+
+    assert asyncio.run(main()) is True
+
+
+@pytest.mark.parametrize("kind", ["effect", "workflow"])
+def test_a_result_is_kept_if_its_caller_is_cancelled_just_then(kind, name, fired):
+    decorate = {
+        "effect": resumable.effect(key="w", asks_first=True),
+        "workflow": resumable.workflow(id="inner", name=name),
+    }[kind]
+
+    @decorate
+    async def pay():
+        await start(approve, is_cancelled=True)
+        fired.append("paid")
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        return "receipt"
+
+    async def order():
+        async with resumable.run("w"):
+            return await pay()
+
+    async def main():
+        await end(asyncio.create_task(order()))
+        return await order()
+
+    assert (asyncio.run(main()), fired, pending()) == ("receipt", ["paid"], [])
+
+
+@pytest.mark.parametrize("stop", [resumable.cancel, resumable.rollback])
+def test_stopping_a_run_says_that_its_answer_is_lost(stop, strict, warnings):
+    async def ask():
+        async with resumable.run("w"):
+            await approve()
+
+    with pytest.raises(Paused) as paused:
+        asyncio.run(ask())
+    resumable.answer(paused.value.questions[0].id, True)
+    stop("w")
+    assert [entry.state for entry in history("w")] == ["failed"]
+    assert ["never used" in warning for warning in warnings()] == [True]
+
+
 class TestASlowPrompt:
     @pytest.fixture
     def slow(self, monkeypatch):

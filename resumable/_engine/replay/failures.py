@@ -16,6 +16,7 @@ from .. import masking
 from ..context import Call, Caught, Handled, ReplayContext
 from ..ops import NOW, Cancelling, Sleep, Steps, throw
 from ..storage import load, save
+from .slots import Unreached
 
 _ERRORS_KEPT = 100
 _CANCELLATION_SLACK = 60
@@ -40,6 +41,8 @@ def _note_cancelled(context: ReplayContext, call: Call) -> None:
         context.failures.cancelled_waits[call.slot] = call.id
         # The next `sleep` or `receive` looks alike, and must not inherit this one's deadline.
         call.is_spent = issubclass(call.declared.type, Timer | EventWait)
+    elif call.is_stored and call.key is None and not call.addressed:  # its body may have asked
+        context.slots.unreached[call.slot] = Unreached(call.id, False, call.lane.name or "")
 
 
 def record_caught(context: ReplayContext, successor: Call, slots: Iterable[str]) -> Steps[None]:

@@ -38,7 +38,7 @@ class Expected(NamedTuple):
 
 
 class Unreached(NamedTuple):
-    """A recorded wait, or an unfinished call that may hold one, that replay has not reached."""
+    """A recorded wait, or an unfinished call that may hold one, that this execution has left."""
 
     id: str
     is_question: bool
