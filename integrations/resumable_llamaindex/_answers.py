@@ -46,9 +46,10 @@ class Inbox:
         history: History,
         attempts: dict[Address, Attempt],
         position: int,
-        received: list[str],
+        received: list[tuple[str, TickAddEvent]],
     ) -> None:
-        self._history, self._attempts, self._received = history, attempts, Counter(received)
+        self._history, self._attempts = history, attempts
+        self._received = Counter((digest, str(tick.step_id)) for digest, tick in received)
         self.stale = [
             question
             for question in history.questions
@@ -71,7 +72,7 @@ class Inbox:
         Raises `AlreadyAnswered`, and `Invalid` for an unknown question.
         """
         event, history = sent.tick.event, self._history
-        if self._is_sent_again(event):
+        if self._is_sent_again(sent.tick):
             return True
         if history.result is None and _awaits_requirements(history.state):
             return False
@@ -114,6 +115,8 @@ class Inbox:
             return self._pass_on(sent, replied=self._prompting_step())
         if answered := [one for one in takers if one.answer]:
             answered[-1].check_repeat(event)
+            if (is_for_step or is_awaited) and not isinstance(event, HumanResponseEvent):
+                drop(sent, "it repeats the answer to a prompt. Give other events another class")
             return True
         if any(one.closed_at is None and one.waiter for one in takers):
             drop(sent, "it was sent before the prompt was shown. Reply to the prompt")
@@ -121,21 +124,30 @@ class Inbox:
         if is_for_step or (is_awaited and not self._accepted):
             return self._pass_on(sent)
         # A repeat is not held, or a provider's second try would release the next wait as well.
-        if self._is_busy() and checksum(event) not in history.received:
+        is_repeat = checksum(event) in history.received
+        if self._is_busy() and (is_awaited or not is_repeat):
             return False
         if is_reply:
             drop(sent, "nothing waits for it. Check its class and the wait's requirements")
-        self._accepted.append((sent.tick, [], {}))  # LlamaIndex reports it as unhandled
+        elif is_repeat:
+            drop(sent, "an equal one came before, and nothing waits yet. Give each an id field")
+        # Nor may a wait that begins before its delivery take a repeat.
+        tick = Directed(event=event, step_id=sent.tick.step_id) if is_repeat else sent.tick
+        self._accepted.append((tick, [], {}))  # LlamaIndex reports it as unhandled
         return True
 
     def _pass_on(self, sent: Sent, **entry: Any) -> bool:
+        if self._history.result is not None:
+            drop(sent, "the workflow has finished. To run it again, use a new run id")
+            return True
         self._accepted.append((sent.tick, [], {"received": checksum(sent.tick.event), **entry}))
         return True
 
-    def _is_sent_again(self, event: Any) -> bool:
+    def _is_sent_again(self, tick: TickAddEvent) -> bool:
+        event, step = tick.event, str(tick.step_id)
         for digest in (checksum(event), call_signature(event)):  # the second is what 0.1.0 recorded
-            if self._received[digest] > 0:
-                self._received[digest] -= 1
+            if self._received[digest, step] > 0:
+                self._received[digest, step] -= 1
                 kit.log.warning(
                     "A %s was dropped, because this run received an equal one before it "
                     "restarted. If such repeats are wanted, give each event an id field.",

@@ -253,11 +253,12 @@ class Run:
     def _replay(self, entries: list[Any], start: Any, seen: int) -> list[Any]:
         """Rebuild the run. Returns the events that the caller has not seen."""
         history = History.starting(entries[0], self._runner.workflow, self.codec, start)
-        self.history, shown = history, []
+        self.history, shown, received = history, [], []
         for entry in entries[1:]:
-            _, events = history.replay(entry)
-            shown += events if history.position > seen else []
-        received = [entry["received"] for entry in entries[seen:] if "received" in entry]
+            tick, events = history.replay(entry)
+            if history.position > seen:
+                shown += events
+                received += [(entry["received"], tick)] if "received" in entry else []
         self.inbox = Inbox(history, self.attempts, seen, received)
         closed = {id(one.prompt) for one in history.questions if one.closed_at is not None}
         return [event for event in shown if id(event) not in closed]
