@@ -7,8 +7,8 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from .._engine import cancellation, resolutions, steps
 from .._engine import redo as redoing
-from .._engine import resolutions, steps
 from .._engine.listing import STATES
 from .._engine.overview import inbox, tool_calls
 from .._engine.overview import runs as reading
@@ -84,6 +84,11 @@ def resolve(item: Item, verdict: Any, by: str | None) -> None:
 def redo(item: Item, by: str | None) -> None:
     """Like `resumable.redo`, but raises `Invalid` if the entry has changed since it was read."""
     drive(redoing.redo(item.id, by, item.version))
+
+
+def cancel(item: Item, by: str | None, reason: str | None) -> bool:
+    """Like `resumable.cancel`, but raises `Invalid` if the run has changed since it was read."""
+    return drive(cancellation.cancel(item.run or "", by, reason, item.version))
 
 
 def tool_answer(item: Item, decisions: Sequence[Decision]) -> Any:

@@ -92,13 +92,20 @@ def redo(visit: Visit) -> Response:
 
 
 def cancel(visit: Visit) -> Response:
-    id, reason = visit.query.get("id", ""), visit.form.get("reason", "").strip()
+    id, reason = visit.query.get("id", ""), visit.form.get("reason", "").strip() or None
     view = overview.run(id)
-    is_open = view is not None and "cancel" in view.item.actions
-    # A run that wakes every second is never as its page showed it, and must be stoppable too.
-    if view and is_open and not (_was_seen(visit, view.item) or visit.form.get("regardless")):
+    if view is None or "cancel" not in view.item.actions:
+        is_cancelled = False
+    elif visit.form.get("regardless"):  # a run that wakes every second is never as it was shown
+        is_cancelled = operating.cancel(id, by=visit.person, reason=reason)
+    elif not _was_seen(visit, view.item):
         return run_page(visit, 409, _CHANGED)
-    if not (is_open and operating.cancel(id, by=visit.person, reason=reason or None)):
+    else:
+        try:
+            is_cancelled = overview.cancel(view.item, visit.person, reason)
+        except Invalid as error:
+            return run_page(visit, 409, str(error))
+    if not is_cancelled:
         view = overview.run(id)
         if view is None or (view.item.state, view.item.by) != ("cancelled", visit.person):
             raise Refusal(409, "Nothing was cancelled", "The run has already ended. See its page.")

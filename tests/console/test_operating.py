@@ -426,3 +426,20 @@ def test_the_payment_of_a_killed_process_is_settled(ann):
     subprocess.run([sys.executable, "-c", code], check=False, timeout=60)
     form = ann.form(following(ann, ann.get(""), "Settle").url, "resolve")
     assert "Settled by ann" in ann.submit(form, {"verdict": "done"}).text
+
+
+def test_a_run_that_goes_on_during_the_request_is_not_cancelled(ann, ask, monkeypatch):
+    asked, read = ask(), overview.run
+    form = ann.form(f"run?id={resumable.runs()[0].run}", "cancel")
+
+    def run(id):
+        monkeypatch.setattr(overview, "run", read)
+        view = read(id)
+        with pytest.raises(resumable.Paused):
+            asked.go_on()
+        return view
+
+    monkeypatch.setattr(overview, "run", run)
+    page = ann.submit(form)
+    assert page.status_code == 409 and "has changed since" in page.text
+    assert [one.state for one in resumable.runs()] == ["waiting"]
