@@ -4,15 +4,12 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any
 
-from crewai.events.event_bus import crewai_event_bus
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.flow_wrappers import FlowMethod
 from crewai.flow.human_feedback import HumanFeedbackCollapseError
 from crewai.flow.persistence.factory import default_flow_persistence
-from crewai.flow.runtime import Flow
 
 from resumable import Paused, ResumableError
 from resumable import _integration as kit
@@ -25,7 +22,6 @@ from . import _flows_turns as turns
 from ._flows_segments import CALL, FEEDBACK, SEGMENT, Call, Segment
 
 _FLOW = "crewai.flow.runtime:Flow."
-_DUMP_RETRIES = 10
 _KICKOFF = ("inputs", "input_files", "from_checkpoint", "restore_from_state_id")
 _ATTRIBUTES = (
     "_definition",
@@ -36,7 +32,6 @@ _ATTRIBUTES = (
     "_state",
 )
 _CONVERSATION = ("_pending_user_message", "_turn_recorded_results")
-_RESTORING = ContextVar("resumable.crewai.restoring", default=False)
 
 
 def hooks() -> Iterator[Hook]:
@@ -51,9 +46,6 @@ def hooks() -> Iterator[Hook]:
     yield kit.sync_hook(f"{_FLOW}ask", pauses.ask_in_method, "message")
     yield Hook(f"{_FLOW}_create_initial_state", _initial_state)
     yield Hook(f"{_FLOW}_restore_from_checkpoint", _restored)
-    yield Hook(f"{_FLOW}from_checkpoint", _from_checkpoint, ("config",))
-    yield Hook("crewai.state.checkpoint_listener:_should_checkpoint", _should_checkpoint)
-    yield Hook("crewai.state.checkpoint_listener:_do_checkpoint", _do_checkpoint)
     yield Hook(f"{_FLOW}_stamp_state_id", None, ("state_id",))
     yield Hook(f"{_FLOW}__getattr__", _private_attribute)
     yield kit.sync_hook("crewai.flow.runtime:_pre_review_with_lessons", pauses.review)
@@ -233,34 +225,6 @@ def _as_flow(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
 
 def _restored(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
     vars(flow)[kickoffs.RESTORED] = True
-    return wrapped(*args, **kwargs)
-
-
-def _from_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """CrewAI loads a checkpoint into a blank flow with a new id, and copies it from there. That
-    flow must not be checkpointed, or the id by which we know the work is lost."""
-    with kit.setting(_RESTORING, True):
-        flow = wrapped(*args, **kwargs)
-    if state := crewai_event_bus.runtime_state:
-        blank = next(entity for entity in state.root if isinstance(entity, Flow))
-        state.root[:] = [flow, *(e for e in state.root if e is not blank and e is not flow)]
-        crewai_event_bus.set_runtime_state(state)
-    return flow
-
-
-def _should_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    return None if _RESTORING.get() else wrapped(*args, **kwargs)
-
-
-def _do_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """CrewAI dumps its state on one thread while others add events to it. When they collide,
-    pydantic panics before anything is written, and that would end the flow."""
-    for _ in range(_DUMP_RETRIES):
-        try:
-            return wrapped(*args, **kwargs)
-        except BaseException as error:
-            if type(error).__name__ != "PanicException":  # the class cannot be imported
-                raise
     return wrapped(*args, **kwargs)
 
 

@@ -18,6 +18,7 @@ from . import _flows_pauses as pauses
 from . import _flows_records as records
 from . import _flows_schema as schema
 from . import _flows_state as states
+from ._checkpoints import running
 from ._flows_questions import Questions, current_question
 from ._flows_segments import SEGMENT, Segment
 
@@ -30,7 +31,8 @@ async def drive(flow: Any, segment: Segment | None, stock: Any) -> Any:
     token = SEGMENT.set(segment)
     BYPASS.set(flow)
     try:
-        return await stock
+        with running(flow):
+            return await stock
     finally:
         BYPASS.set(None)
         SEGMENT.reset(token)

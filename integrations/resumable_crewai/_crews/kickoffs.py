@@ -9,6 +9,7 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 
 from resumable import _integration as kit
 
+from .._checkpoints import running
 from .._data import Data, role_of
 from .._values import call_signature
 from .batches import kick_off_rows
@@ -73,7 +74,8 @@ async def crew(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
     async def body() -> Any:
         descriptions = [task.description for task in crew.tasks]
         try:
-            result = await kit.call(wrapped, *args, **kwargs)
+            with running(crew):
+                result = await kit.call(wrapped, *args, **kwargs)
         except BaseException:
             if crew.planning and CURRENT.get():  # with its plan added, it would be another crew
                 for task, description in zip(crew.tasks, descriptions, strict=False):
@@ -159,10 +161,14 @@ async def lone_task(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
 async def agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
     names = "messages response_format input_files from_checkpoint"
     messages, shape, files, checkpoint = _given(names, args, kwargs)
-    body = partial(kit.call, wrapped, *args, **kwargs)
     goes_async = kit.is_blocking() and is_inside_event_loop() and not isinstance(agent, LiteAgent)
     if goes_async or _restores(checkpoint):
-        return await body()
+        return await kit.call(wrapped, *args, **kwargs)
+
+    async def body() -> Any:
+        with running(agent):
+            return await kit.call(wrapped, *args, **kwargs)
+
     key = call_signature([role_of(agent), messages, getattr(shape, "__name__", None), files])
     data = Data().add_agent(agent).add_inputs(messages=messages, input_files=files)
     return await kick_off("Agent.kickoff", key, body, data, **_codec("The agent"))
