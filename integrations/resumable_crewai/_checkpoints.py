@@ -1,10 +1,12 @@
 """A checkpoint restores the flow, crew or agent that wrote it.
 
 CrewAI writes every one that its event bus has seen, even those that were only constructed, and
-restores the first of the right type. So we write only the writer and what it runs inside.
+restores the first of the right type. So we write only the writer, what it runs inside, and the
+crews and agents that a flow has started.
 """
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
@@ -26,6 +28,10 @@ _DUMP_RETRIES = 10
 
 # The flows, crews and agents that this code runs inside, outermost first.
 _RUNNING: ContextVar[tuple[Any, ...]] = ContextVar("resumable.crewai.running", default=())
+# Each of those flows, with the crews and agents that have begun inside it, by their `id()`.
+_STARTED: ContextVar[tuple[tuple[Any, dict[int, Any]], ...]] = ContextVar(
+    "resumable.crewai.started", default=()
+)
 # What emitted the event that is being checkpointed.
 _SOURCE: ContextVar[Any] = ContextVar("resumable.crewai.source", default=None)
 # While a checkpoint is being restored, this picks an entity from its JSON.
@@ -51,7 +57,16 @@ def running(entity: Any) -> Iterator[None]:
     if not around and state and state.root and state.root[0] is not entity:
         crewai_event_bus.set_runtime_state(RuntimeState(root=[]))
     is_saved = hasattr(entity, "entity_type")  # a LiteAgent is not
-    with kit.setting(_RUNNING, (*around, entity) if is_saved else around):
+    flows = _STARTED.get()
+    if isinstance(entity, Flow):
+        flows = (*flows, (entity, {}))
+    elif is_saved:
+        for _, started in flows:
+            started[id(entity)] = entity
+    with (
+        kit.setting(_RUNNING, (*around, entity) if is_saved else around),
+        kit.setting(_STARTED, flows),
+    ):
         yield
 
 
@@ -95,6 +110,13 @@ def _entities(writer: Any, location: str) -> list[Any]:
     return list(kinds.values())
 
 
+def _started_by(writer: Any, beside: list[Any]) -> list[Any]:
+    """Copies, since CrewAI marks a crew that it saves, and its next kickoff then skips tasks."""
+    taken = {one.entity_type for one in beside}
+    started = next((list(ones.values()) for flow, ones in _STARTED.get() if flow is writer), [])
+    return [copy.copy(one) for one in started if one.entity_type not in taken]
+
+
 def _should_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """CrewAI loads a checkpoint into blank flows with new ids. Those must not be checkpointed, or
     the id by which we know the work is lost."""
@@ -106,8 +128,11 @@ def _do_checkpoint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """CrewAI dumps its state on one thread while others add events to it. When they collide,
     pydantic panics before anything is written, and that would end the flow."""
     state, config, *rest = args
-    narrowed = _Narrowed(state, _entities(_writer(state), config.location))
-    write = partial(wrapped, narrowed, config, *rest, **kwargs)
+    if _SOURCE.get() is not None:  # a direct call has no event, and so no writer
+        writer = _writer(state)
+        entities = _entities(writer, config.location)
+        state = _Narrowed(state, entities + _started_by(writer, entities))
+    write = partial(wrapped, state, config, *rest, **kwargs)
     for _ in range(_DUMP_RETRIES):
         try:
             return write()

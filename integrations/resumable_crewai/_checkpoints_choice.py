@@ -24,11 +24,12 @@ def choose_kickoff(kind: str, data: Json) -> Json | None:
 
 
 def choose_flow(definition: Any, data: Json) -> Json | None:
-    """The flow with this definition's name, or else one that ran none but its methods."""
+    """The flow with this definition's name, or else one of an earlier version of its class."""
     events = _events(data)
     saved: list[Json] = [one for one in data["entities"] if one.get("entity_type") == "flow"]
     if not saved:
         return None
+    saved = [one for one in saved if one.get("executor_type") != "agent"]  # not an agent's own loop
     calls = defaultdict(list)
     for event in events.values():
         if event.get("type") in ("method_execution_started", "method_execution_finished"):
@@ -49,11 +50,14 @@ def choose_flow(definition: Any, data: Json) -> Json | None:
         return next((call["parent_event_id"] for call in reversed(calls_of(flow))), None)
 
     found = [one for one in saved if is_named(one)]
-    if any(FLOW_NAME in one for one in found):
-        return found[0]
-    ran = [one for one in saved if methods(one) or FLOW_NAME in one or len(saved) == 1]
     known = set(definition.methods)  # empty for `Flow` itself, which stands for any flow
+    if any(FLOW_NAME in one for one in saved) and (found or not known):
+        return (found or saved)[0]
+    ran = [one for one in saved if methods(one) or FLOW_NAME in one or len(saved) == 1]
     found = found or [one for one in ran if not known or methods(one) <= known]
+    if not any(event.get("flow_name") == definition.name for event in events.values()):
+        # No flow had this name, so the class was renamed or subclassed, and its methods may differ.
+        found = found or [one for one in ran if len(saved) == 1 or methods(one) & known]
     trigger = data.get("trigger")
     if trigger in ("flow_created", "flow_started"):  # then the writer may have run nothing yet
         begun = [e for e in events.values() if e.get("type") == trigger]

@@ -15,7 +15,7 @@ def patched():
 
 @pytest.fixture(autouse=True)
 def _own_runtime_state():
-    """A checkpoint holds every flow left on CrewAI's bus, and the first one is what is restored."""
+    """Stock CrewAI checkpoints every flow left on its bus, even one from an earlier test."""
     from crewai.events import crewai_event_bus
 
     crewai_event_bus.reset_runtime_state()

@@ -10,7 +10,9 @@ from integrations.crewai_tests.flow_apps import Shop, act, acts, fail_once, fold
 
 # isort: split
 from crewai import Agent, CheckpointConfig, Crew
-from crewai.flow import listen, start
+from crewai.events import crewai_event_bus
+from crewai.flow import Flow, listen, start
+from crewai.state import checkpoint_listener
 
 import resumable
 
@@ -231,6 +233,55 @@ def test_a_renamed_class_still_restores(saved, stock):
     assert Renamed.from_checkpoint(saved("ann")).kickoff() == "mail-ann"
 
 
+@either_writer
+def test_a_renamed_class_that_lost_a_method_still_restores(saved, stock):
+    class Audited(Shop):
+        charge = vars(Pay)["charge"]
+
+        @listen(charge)
+        def audit(self):
+            pass
+
+    with written_by(stock):
+        Audited(checkpoint=saving("ann")).kickoff(order("ann"))
+    assert Pay.from_checkpoint(saved("ann", -1)).kickoff() == "mail-ann"
+    assert acts() == "charge-ann mail-ann"
+
+
+def test_an_inner_flow_whose_class_changed_is_known_by_a_method_that_it_kept(saved):
+    class Receipt(Shop):
+        @start()
+        def mail(self):
+            pass
+
+    around(pay_all).kickoff({"id": "batch"})
+    assert Receipt.from_checkpoint(saved("bob", -1)).state.id == "bob"
+
+
+@either_writer
+def test_a_subclass_with_other_methods_goes_on_from_the_state(saved, stock):
+    class Thanks(Pay):
+        @start()
+        def thank(self):
+            return act(f"thank-{self.state.note}")
+
+    with written_by(stock):
+        Pay(checkpoint=saving("ann")).kickoff(order("ann"))
+    Thanks.from_checkpoint(saved("ann", -1)).kickoff()
+    assert acts() == "charge-ann mail-ann thank-ann"
+
+
+def test_flow_itself_restores_the_writer_of_a_nested_checkpoint(saved):
+    around(pay_all).kickoff({"id": "batch"})
+    assert Flow.from_checkpoint(saved("bob")).state["id"] == "bob"
+
+
+def test_a_direct_call_of_the_writer_saves_the_state_that_it_is_given(saved):
+    flow = Pay()
+    checkpoint_listener._do_checkpoint(crewai_event_bus.runtime_state, saving("ann"))
+    assert Pay.from_checkpoint(saved("ann")).state.id == flow.state.id
+
+
 def run_crew(user, **options):
     agent = clerk("done", tools=(), role=user)
     config = saving(user, "task_completed")
@@ -255,6 +306,42 @@ def test_each_crew_or_agent_in_a_flow_is_restored_as_itself(saved, cls, run):
     batch.kickoff({"id": "batch"})
     assert [role(cls.from_checkpoint(saved(user))) for user in USERS] == list(USERS)
     assert type(batch).from_checkpoint(saved("bob")).kickoff() == acts() == "report"
+
+
+@crews_and_agents
+def test_a_flows_checkpoint_holds_the_crew_or_agent_that_it_started(saved, cls, run):
+    def work():
+        for user in USERS:
+            around(lambda user=user: run(user), checkpoint=saving(f"for-{user}")).kickoff(
+                {"id": user}
+            )
+
+    around(work, checkpoint=saving("batch")).kickoff({"id": "batch"})
+    assert [role(cls.from_checkpoint(saved(f"for-{user}"))) for user in USERS] == list(USERS)
+    with pytest.raises(resumable.Invalid, match=f"holds 2 {cls.__name__.lower()}s"):
+        cls.from_checkpoint(saved("batch"))
+
+
+def test_a_crew_that_a_flow_has_saved_runs_again_with_other_inputs(saved):
+    crew = crew_of(clerk("first", "second", tools=()))
+
+    class Twice(Shop):
+        @start()
+        def one(self):
+            crew.kickoff({"user": "ann"})
+
+        @listen(one)
+        def two(self):
+            return crew.kickoff({"user": "bob"}).raw
+
+    assert Twice(checkpoint=saving("both")).kickoff({"id": "both"}) == "second"
+    assert Crew.from_checkpoint(saved("both")).tasks[0].output.raw == "first"
+
+
+def test_an_agents_loop_in_a_stock_checkpoint_is_not_taken_for_a_flow(saved):
+    with written_by(stock=True):
+        around(lambda: run_crew("ann"), checkpoint=saving("batch")).kickoff({"id": "batch"})
+    assert Flow.from_checkpoint(saved("batch")).state["id"] == "batch"
 
 
 @crews_and_agents
