@@ -125,7 +125,7 @@ class Inbox:
             return self._pass_on(sent)
         # A repeat is not held, or a provider's second try would release the next wait as well.
         is_repeat = checksum(event) in history.received
-        if self._is_busy() and (is_awaited or not is_repeat):
+        if self._is_busy() and (is_awaited or not is_repeat or self._is_reached(event)):
             return False
         if is_reply:
             drop(sent, "nothing waits for it. Check its class and the wait's requirements")
@@ -135,6 +135,18 @@ class Inbox:
         tick = Directed(event=event, step_id=sent.tick.step_id) if is_repeat else sent.tick
         self._accepted.append((tick, [], {}))  # LlamaIndex reports it as unhandled
         return True
+
+    def _is_reached(self, event: Any) -> bool:
+        """Whether a step has begun a wait for it that is still being recorded."""
+        state = self._history.state
+        running, workers = in_progress(state), state.workers.items()
+        known = {(str(step), one.waiter_id) for step, w in workers for one in w.collected_waiters}
+        return any(
+            event_matches(event, wait.event_type, allow_subclasses=True)
+            for where, attempt in self._attempts.items()
+            if where in running and (wait := attempt.latest_wait)
+            if (where[0], wait.waiter_id) not in known
+        )
 
     def _pass_on(self, sent: Sent, **entry: Any) -> bool:
         if self._history.result is not None:

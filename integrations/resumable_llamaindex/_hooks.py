@@ -13,7 +13,7 @@ from workflows.runtime.types.ticks import TickAddEvent
 from resumable import _integration as kit
 from resumable._integration import Hook
 
-from . import _chats, _given, _questions, _steps, _tools, _waits
+from . import _given, _questions, _steps, _tools, _waits
 from ._runs import Run
 from ._sessions import Cursor
 
@@ -161,8 +161,6 @@ def _core_hooks() -> Iterator[Hook]:
     yield Hook(f"{memory}aset", _given.set_messages)
     yield Hook(f"{buffer}aset", _given.set_messages)
     yield kit.sync_hook(f"{buffer}set", _given.set_messages)
-    chats = f"{core}storage.chat_store.simple_chat_store:SimpleChatStore."
-    yield Hook(f"{chats}persist", _chats.persist)
     docstore = f"{core}storage.docstore.keyval_docstore:KVDocumentStore."
     yield kit.sync_hook(f"{docstore}add_documents", _given.add_documents, "docs")
     yield Hook(f"{docstore}async_add_documents", _given.add_documents, ("docs",))

@@ -6,7 +6,6 @@ from typing import Any
 from resumable import _integration as kit
 
 from ._agents import is_a
-from ._chats import has_simple_store, without_chats
 from ._values import Codec, Packed, checksum
 
 RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -68,12 +67,19 @@ def is_packed(packed: Packed) -> bool:
 
 async def pack(codec: Codec, memory: Any) -> Packed:
     """A replay builds it from a shell, unless it is given, and adds the messages that it lacks."""
-    is_simple = has_simple_store(memory) and not codec.is_given(memory)
-    is_stock = type(memory).__module__.startswith("llama_index.")
-    shell = codec.pack(without_chats(memory) if is_simple and is_stock else memory)
+    store: Any = getattr(memory, "chat_store", None)
+    is_simple = type(store).__name__ == "SimpleChatStore" and not codec.is_given(memory)
+
+    def holding(chats: dict[str, Any]) -> Packed:
+        emptied = store.model_copy(update={"store": chats})
+        return codec.pack(memory.model_copy(update={"chat_store": emptied}))
+
+    if is_simple and type(memory).__module__.startswith("llama_index."):
+        shell = holding({k: one for k, one in store.store.items() if k != memory.chat_store_key})
+    else:
+        shell = codec.pack(memory)
     if is_simple and shell[0] == "lost":
-        # With pydantic 2.14, LlamaIndex can serialize only a store with no messages.
-        shell = codec.pack(without_chats(memory))
+        shell = holding({})  # with pydantic 2.14, LlamaIndex can serialize only an empty one
     return ["memory", shell, codec.pack(await messages_of(memory)), session_of(memory)]
 
 

@@ -14,8 +14,6 @@ from workflows.events import DictLikeModel
 from resumable import Invalid
 from resumable import _integration as kit
 
-from ._chats import without_other_chats
-
 Packed = Any  # the journal's text for a value, or a list: a tag and its parts
 _DEPTH = 12
 _IF_UNSTORABLE = (
@@ -114,8 +112,7 @@ class Codec:
             parts = {name: self.pack(item, depth) for name, item in fields(value).items()}
             with contextlib.suppress(Invalid):
                 return ["model", kit.encode(replaced(value, dict.fromkeys(parts))), parts]
-        text = self.serializer.serialize(without_other_chats(value))
-        return ["serialized", text, type(value).__name__]
+        return ["serialized", self.serializer.serialize(value), type(value).__name__]
 
     def unpack(self, packed: Packed) -> Any:
         match packed:
@@ -133,8 +130,7 @@ class Codec:
                 return replaced(kit.decode(shell), {k: self.unpack(v) for k, v in parts.items()})
             case ["serialized", text, _]:
                 with contextlib.suppress(Exception):
-                    # 0.1.0 recorded the other chats too.
-                    return without_other_chats(self.serializer.deserialize(text))
+                    return self.serializer.deserialize(text)
         return Lost(packed[-1])
 
 

@@ -63,6 +63,7 @@ async def wait_for_event(wrapped: Any, face: Any, args: Any, kwargs: Any) -> Any
     while True:
         outcome = await _outcome(wrapped(**call))
         add = outcome.add if isinstance(outcome, results.WaitingForEvent) else None
+        attempt.latest_wait = add
         waiter_id = (add or context.returns.return_values[-1]).waiter_id
         is_new = all(one.waiter_id != waiter_id for one in context.state.collected_waiters)
         question = None if is_new else attempt.run.history.asked(attempt.address[0], waiter_id)

@@ -58,6 +58,7 @@ class Attempt:
         default_factory=set
     )  # the waiters that are recorded among the step's calls
     waits_at_once: bool | None = None  # before it awaits anything else. None until that is known.
+    latest_wait: Any = None  # the last waiter that it has asked for, recorded or not
     wait: Any = None  # the waiter that it is unwinding for
     context: Any = None
     stop: BaseException | None = None

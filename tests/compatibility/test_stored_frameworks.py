@@ -75,7 +75,6 @@ def test_a_stored_run_carries_on(case, scenario, warnings):
         ("langgraph/killed", "langgraph.part"),
         ("llamaindex/finished", "earlier messages"),
         ("llamaindex/killed", "repeats.list"),
-        ("llamaindex/paused", "other chats left out"),
         ("llamaindex/paused", "repeats.text"),
         ("openai/finished", "abridged"),
     ],

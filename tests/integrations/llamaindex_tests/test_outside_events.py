@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from workflows import Context, Workflow, step
-from workflows.events import InputRequiredEvent, StartEvent, StopEvent
+from workflows.events import HumanResponseEvent, InputRequiredEvent, StartEvent, StopEvent
 
 import resumable
 
@@ -120,3 +120,46 @@ def test_an_event_that_repeats_an_answer_is_reported_if_a_wait_wanted_it(warning
 
     within("a", main)
     assert acts() == [] and ["repeats the answer" in one for one in warnings()] == [True]
+
+
+def test_an_equal_event_releases_a_wait_that_is_still_being_recorded(warnings):
+    class Pager(Workflow):
+        @step
+        async def show(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            for page in range(4):
+                ctx.write_event_to_stream(Job(page=page))
+                await ctx.wait_for_event(Done, waiter_id=f"page {page}")
+            return StopEvent("read")
+
+    async def main():
+        handler, seen = Pager(timeout=30).run(), set()
+        async for event in handler.stream_events():
+            if isinstance(event, Job) and event.page not in seen:
+                seen.add(event.page)
+                handler.ctx.send_event(Done())
+        return await handler
+
+    assert within("a", main) == "read" and warnings() == []
+
+
+def test_an_answer_that_a_step_took_is_not_called_unused_by_rollback(warnings):
+    class Asks(Workflow):
+        @step
+        async def ask(self, ev: StartEvent) -> InputRequiredEvent:
+            return InputRequiredEvent()
+
+        @step
+        async def take(self, ev: HumanResponseEvent) -> StopEvent:
+            return StopEvent(ev.response)
+
+    async def main():
+        handler = Asks().run()
+        async for event in handler.stream_events():
+            if isinstance(event, InputRequiredEvent):
+                handler.ctx.send_event(HumanResponseEvent(response="yes"))
+        return await handler
+
+    assert within("a", main) == "yes"
+    resumable.rollback("a")
+    questions = [one.state for one in resumable.history("a") if one.kind == "question"]
+    assert (questions, warnings()) == (["done"], [])
