@@ -45,7 +45,8 @@ def finish(run: Run) -> Steps[None]:
         if ended:
             records = {one.id: one for one in (*(yield from waits.woken_by(withdrawn)), *ended)}
             if (yield Commit([*map(put, records.values()), Write(run.id, run.version)])):
-                for wait in unused:
+                # A framework may use an answer without marking it.
+                for wait in (one for one in unused if not one.addressed):
                     waits.report_withdrawn(wait, why, is_asked_for=True)
         else:
             yield from save(run.finish_cancelling(), Durability.SYNCED)

@@ -95,10 +95,9 @@ class Undoing:
                 while record.is_open and not (yield from save(record.cancel((yield NOW)))):
                     record = yield from load_known(Queue, id)
                 author = record.attempt
-            case Wait():
-                yield from waits.withdraw(
-                    id, "its work was undone", answered=True, is_asked_for=True
-                )
+            case Wait():  # a framework may use an answer without marking it
+                why = "its work was undone"
+                yield from waits.withdraw(id, why, answered=not record.addressed, is_asked_for=True)
             case Session():
                 record = yield from self._worker.at_rest(Session, id)
         yield from self._inside(record, author)
