@@ -144,13 +144,14 @@ def report_withdrawn(wait: Wait, why: str, *, is_asked_for: bool) -> None:
 
 def withdraw_unreached(context: ReplayContext) -> Steps[None]:
     """Withdraw what earlier executions waited for, where this one has finished without it."""
+    of_losers = list(context.waits)  # now, since a task that has been cancelled soon drops its own
     with _unless_unavailable(context):
         if not context.is_loaded and context.record.children:  # it made no call this time
             yield from loading.load_context(context)
         left: list[Record] = []
         for unreached in list(context.slots.unreached.values()):
             left.append((yield from load_known(Record, unreached.id)))
-        for id in list(context.waits):  # of tasks that lost a race, and were left running
+        for id in of_losers:
             wait = yield from load_known(Wait, id)
             left += [wait] if wait.run == context.run else []
         yield from withdraw_cancelled(context)

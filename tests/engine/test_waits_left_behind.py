@@ -103,6 +103,30 @@ def test_a_cancelled_call_takes_its_question_with_it(decorate):
     assert [entry for entry in pending() if entry.kind == "question"] == []
 
 
+def test_so_does_one_that_is_cancelled_as_the_run_ends():
+    @resumable.fork_point
+    async def decide():
+        return await approve()
+
+    @resumable.fork_point
+    async def think(about):
+        await asyncio.Event().wait()
+
+    async def main():
+        async with resumable.run("w"):
+            first, *rest = map(asyncio.create_task, (think(1), think(2), decide()))
+            while "waiting" not in [one.state for one in history("w") if one.kind == "choice"]:
+                await asyncio.sleep(0.01)
+            first.cancel()
+            await end(first)
+            for task in rest:
+                task.cancel()
+        await asyncio.gather(*rest, return_exceptions=True)
+
+    asyncio.run(main())
+    assert pending() == []
+
+
 def test_a_question_in_a_keyed_call_stays_for_the_other_runs():
     @resumable.fork_point(key="plan", ignore=["gate"])
     async def plan(gate=None):
