@@ -282,8 +282,9 @@ def test_an_effect_that_ends_in_a_thread_after_the_client_left_is_reported(tool)
         task = asyncio.create_task(turn("a", tool))
         await asyncio.to_thread(started.wait, 30)
         task.cancel()
-        await asyncio.wait([task])
+        await asyncio.wait([task], timeout=0.5)  # since anyio 4.17, the task waits for its thread
         release.set()
+        await asyncio.wait([task])
         while resumable.history("a")[-1].state == "running":
             await asyncio.sleep(0.01)
         return (await turn("b", "")).output
