@@ -10,12 +10,12 @@ from .. import _observers
 from .._engine import listing, masking, notices, recovery, runs
 from .._engine.context import Pause
 from .._engine.ops import Steps
+from .._engine.replay.failures import describe
 from .._engine.storage import load_known
 from .._entries import NEEDS_RECOVERY, Job, Record, Run
 from .._entry import Entry
 from .._errors import Cancelled, Invalid, Paused, ResumableError, Unavailable
 from .._format.codec import Unreadable
-from .._format.values import Masks
 from .._runtime import scope
 from .._runtime.driver import drive
 from .declare import find
@@ -114,10 +114,7 @@ def _log_failure(job: Job, error: BaseException) -> None:
     """Our errors say what to do. A traceback is for finding a line of the user's code."""
     is_ours = isinstance(error, ResumableError) and error.__cause__ is None
     if is_ours and not isinstance(error, Invalid):  # which is a mistake in some call
-        message = Masks(error).text(str(error))
-        _observers.error(
-            "Recovering the %s failed. %s: %s", job.label, type(error).__name__, message
-        )
+        _observers.error("Recovering the %s failed. %s", job.label, describe(error))
     else:
         _observers.error("Recovering the %s failed.", job.label, cause=masking.for_log(error))
 
